@@ -1,0 +1,1 @@
+"""What users declare: sources, windows, aggregates and the SQL form."""

@@ -1,0 +1,1 @@
+"""Files, frames and messages to typed columns."""

@@ -1,0 +1,1 @@
+"""Declarations to a plan, one small rule at a time."""

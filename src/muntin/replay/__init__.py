@@ -1,0 +1,1 @@
+"""History in (key, time) order: point-in-time simulation and cold starts."""

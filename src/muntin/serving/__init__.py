@@ -1,0 +1,1 @@
+"""Read plans, HTTP and the client."""

@@ -1,0 +1,1 @@
+"""Panes, sketches, kernels and storage. Knows nothing of Kafka."""

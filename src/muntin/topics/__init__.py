@@ -1,0 +1,1 @@
+"""Topic names, message formats, bulk reading and writing."""
