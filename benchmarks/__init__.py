@@ -1,0 +1,1 @@
+"""Muntin beside its peers. Each module here is one benchmark; `python -m benchmarks` runs them."""

@@ -1,0 +1,1 @@
+"""Development tools that the Makefile, the tests and the benchmarks share."""
