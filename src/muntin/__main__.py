@@ -1,0 +1,5 @@
+"""`python -m muntin` is the `muntin` command."""
+
+from muntin.cli import main
+
+main()

@@ -1,0 +1,58 @@
+"""The `muntin` command.
+
+A command is a plain function in a module of this package. Those modules import anything heavy inside their
+functions, so that `--help` is instant.
+"""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from muntin.errors import MuntinError
+
+COMMANDS = {
+    "init": "init:init",
+    "simulate": "local:simulate",
+    "replay": "local:replay",
+    "get": "local:get",
+}
+"""Each command's `module:function` (or `module:Typer app`), in the order of the help."""
+
+
+def _root() -> None:
+    """Declare features once, keep them fresh from Kafka, serve them, and replay their history.
+
+    Every option is also an environment variable: --state is MUNTIN_STATE. Start with `muntin init DIR`.
+    """
+
+
+def build_app(names: list[str]) -> typer.Typer:
+    """An application with only the named commands, so that running one does not import the others."""
+    app = typer.Typer(
+        callback=_root,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 120},
+    )
+    for name in names:
+        module, attribute = COMMANDS[name].split(":")
+        command = getattr(import_module(f"{__name__}.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name, context_settings={"auto_envvar_prefix": "MUNTIN"})(command)
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run one command and exit. What the user can put right is one message, with no traceback."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    named = [name for name in arguments[:1] if name in COMMANDS]
+    try:
+        build_app(named or list(COMMANDS))(arguments, prog_name="muntin")
+    except (MuntinError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)

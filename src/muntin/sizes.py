@@ -1,0 +1,18 @@
+"""Sizes of memory, as users write them."""
+
+import re
+
+from muntin.errors import InputError
+
+DEFAULT_MEMORY = "2GB"
+
+_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+
+
+def parse_size(size: str | int) -> int:
+    """Bytes, from a number of them or from text such as "512MB". Units are powers of 1,024."""
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])i?)?b?", str(size).strip().lower())
+    count = int(float(match[1]) * 1024 ** _POWERS[match[2] or ""]) if match else 0
+    if count < 1024:
+        raise InputError(f"{size!r} is not a size of 1KB or more: write it like 512MB or 4GB")
+    return count
