@@ -6,27 +6,31 @@ Identical lookups are made once, and all the features of a state are one lookup.
 requests are a row or two; a frame is built only for derived values.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 from msgspec import Struct
 
-from muntin.columns import DTYPES
-from muntin.errors import InputError, UnavailableError, nearest
+from muntin.columns import DTYPES, TIME
+from muntin.errors import InputError
 from muntin.features.measures import Measure
 from muntin.inputs import convert
-from muntin.state.aggregates import result_type
 from muntin.state.keys import Keys
+from muntin.state.spec import StateSpec
 
 if TYPE_CHECKING:
-    from muntin.planner import Feature, Plan
+    from muntin.planner.plan import Feature, Plan
+    from muntin.planner.request import Request
     from muntin.state.engine import Engine
 
 Row = Mapping[str, Any]
+Partitions = Callable[[str], int]
 
 
 @dataclass
@@ -54,122 +58,102 @@ def readings(features: Iterable["Feature"]) -> list[Reading]:
     return [reading for alike in found.values() for reading in alike]
 
 
-def feature_type(plan: "Plan", feature: "Feature") -> pl.DataType:
-    dtype = result_type(feature.measure.aggregate, plan.states[feature.state])
-    return dtype if feature.field is None else pl.Schema(dtype.to_schema())[feature.field]
-
-
 class Lookup(Struct, frozen=True):
-    """One read of one state in one partition. Send it as MessagePack, which keeps the types of keys."""
+    """One read of one state in one partition. Send it as MessagePack, which keeps the types of keys.
+
+    It names no feature, since a name may mean something else to a worker that runs another declaration.
+    """
 
     state: str
-    features: Sequence[str]
-    """One name for each distinct measure."""
+    measures: tuple[Measure, ...]
+    key_types: tuple[str, ...]
     keys: list[tuple[Any, ...]]
-    probes: dict[str, list[Any]]
+    probes: dict[str, tuple[str, list[Any]]]
+    """For each probed expression, its type and a value for each key."""
     at: int
     partition: int = 0
 
+    def arguments(self) -> tuple[tuple[Measure, ...], Keys, np.ndarray, dict[str, pl.Series]]:
+        """The measures, keys, times and probes, as the engine takes them."""
+        probes = {name: pl.Series(values, dtype=DTYPES[kind]) for name, (kind, values) in self.probes.items()}
+        times = np.full(len(self.keys), self.at, np.int64)
+        return self.measures, Keys.from_rows(self.keys, self.key_types), times, probes
+
 
 class Answer(Struct, frozen=True):
-    """A column of values for each of a lookup's features, and how many of them came from an overfull sketch."""
+    """For each of a lookup's measures, its values and how many of them came from an overfull sketch."""
 
     columns: list[list[Any]]
-    overflows: dict[str, int] = {}
+    overflows: list[int]
 
 
-def arguments(plan: "Plan", lookup: Lookup) -> tuple[list[Measure], Keys, np.ndarray, dict[str, pl.Series]]:
-    """A lookup as the engine takes it: measures, keys, times and probes."""
-    features = [plan.features.get(name) for name in lookup.features]
-    measures = [feature.measure for feature in features if feature and feature.state == lookup.state]
-    if len(measures) < len(features):
-        raise UnavailableError("the worker that owns the key runs a declaration without these features")
-    spec = plan.states[lookup.state]
-    probes = {name: pl.Series(values, dtype=DTYPES[spec.types[name]]) for name, values in lookup.probes.items()}
-    return measures, Keys.from_rows(lookup.keys, spec.key_types), np.full(len(lookup.keys), lookup.at, np.int64), probes
-
-
-def answer(engine: "Engine", plan: "Plan", lookup: Lookup) -> Answer:
-    columns = engine.read(lookup.state, *arguments(plan, lookup))
-    overflows = {name: each.overflows for name, each in zip(lookup.features, columns, strict=True) if each.overflows}
-    return Answer([column.to_list() for column in columns], overflows)
+def answer(engine: "Engine", lookup: Lookup) -> Answer:
+    columns = engine.read(lookup.state, *lookup.arguments())
+    return Answer([column.to_list() for column in columns], [column.overflows for column in columns])
 
 
 class _Group:
     """The readings of a state that one lookup serves: its roles, unless they probe for different things."""
 
-    def __init__(self, members: list[Reading]) -> None:
-        self.state = members[0].state
-        self.width = len(members[0].keys)
-        self.probes = sorted(members[0].probes)
-        first: dict[Measure, str] = {}
-        for reading in members:
-            for feature in reading.features:
-                first.setdefault(feature.measure, feature.name)
-        self.features = tuple(first.values())
-        place = {measure: index for index, measure in enumerate(first)}
+    def __init__(self, spec: StateSpec, members: list[Reading]) -> None:
+        self.state = spec.id
+        self.key_types = tuple(spec.key_types)
+        self.probes = {name: spec.types[name] for name in members[0].probes}
+        self.measures = tuple(dict.fromkeys(feature.measure for each in members for feature in each.features))
+        place = {measure: index for index, measure in enumerate(self.measures)}
         self.columns = [(*each.keys, *(each.probes[name] for name in self.probes)) for each in members]
         self.outputs = [[(it.name, place[it.measure], it.field) for it in each.features] for each in members]
 
-
-class _Route:
-    """What depends only on the names asked for, and so is worked out once."""
-
-    def __init__(self, plan: "Plan", names: tuple[str, ...] | None) -> None:
-        self.request = plan.request(names)
-        features = [plan.features[name] for name in self.request.features]
-        if labels := [feature.name for feature in features if feature.measure.span.kind == "ahead"]:
-            raise InputError(f"{labels[0]!r} looks ahead of the query's time, so only simulate can compute it")
-        grouped: dict[tuple[str, ...], list[Reading]] = {}
-        for reading in readings(features):
-            grouped.setdefault((reading.state, *sorted(reading.probes)), []).append(reading)
-        self.groups = [_Group(members) for members in grouped.values()]
-        self.derived = [name for name in self.request.names if name not in plan.features]
-        types = {name: DTYPES[kind] if kind else None for name, kind in self.request.columns.items()}
-        types |= {feature.name: feature_type(plan, feature) for feature in features}
-        self.derive_from = {name: types[name] for name in self.request.derive_from}
+    def lookup(self, asked: list[tuple[Any, ...]], at: int, partition: int) -> Lookup:
+        """`asked` holds each key's parts followed by its probes."""
+        width = len(self.key_types)
+        probes = {
+            name: (kind, [each[index] for each in asked])
+            for index, (name, kind) in enumerate(self.probes.items(), width)
+        }
+        keys = [each[:width] for each in asked]
+        return Lookup(self.state, self.measures, self.key_types, keys, probes, at, partition)
 
 
 class Read:
     """One request on its way: have each of `lookups` answered, in any order and anywhere, then `finish`."""
 
-    def __init__(self, plan: "Plan", route: _Route, rows: Sequence[Row], at: int, partitions: int) -> None:
-        self._route = route
-        self._count = len(rows)
-        self._columns = {name: _column(rows, name, kind) for name, kind in route.request.columns.items()}
+    def __init__(
+        self, request: "Request", groups: list[_Group], rows: Sequence[Row], at: int, partitions: Partitions
+    ) -> None:
+        self._request, self._groups, self._count, self._at = request, groups, len(rows), at
+        self._columns = {name: _column(rows, name, kind) for name, kind in request.columns.items()}
         self.lookups: list[Lookup] = []
         self._places: list[tuple[slice, list[list[int]]]] = []
-        for group in route.groups:
-            self._look_up(plan, group, at, partitions)
+        for group in groups:
+            self._look_up(group, partitions(group.state))
 
-    def _look_up(self, plan: "Plan", group: _Group, at: int, partitions: int) -> None:
-        width = group.width
+    def _look_up(self, group: _Group, partitions: int) -> None:
+        width = len(group.key_types)
         asked = [
             list(zip(*(self._columns[name] for name in names), strict=True)) if names else [()] * self._count
             for names in group.columns
         ]
-        distinct = [each for each in dict.fromkeys(it for role in asked for it in role) if None not in each[:width]]
+        distinct = [each for each in dict.fromkeys(chain.from_iterable(asked)) if None not in each[:width]]
         shares = {0: distinct} if distinct else {}
         if distinct and partitions > 1:
-            keys = Keys.from_rows([each[:width] for each in distinct], plan.states[group.state].key_types)
+            keys = Keys.from_rows([each[:width] for each in distinct], group.key_types)
             shares = {}
             for each, partition in zip(distinct, keys.partitions(partitions).tolist(), strict=True):
                 shares.setdefault(partition, []).append(each)
         start = len(self.lookups)
-        for partition, share in shares.items():
-            probes = {name: [each[index] for each in share] for index, name in enumerate(group.probes, width)}
-            self.lookups.append(
-                Lookup(group.state, group.features, [it[:width] for it in share], probes, at, partition)
-            )
-        place = {each: index for index, each in enumerate(it for share in shares.values() for it in share)}
+        self.lookups += [group.lookup(share, self._at, partition) for partition, share in shares.items()]
+        place = {each: index for index, each in enumerate(chain.from_iterable(shares.values()))}
         self._places.append((slice(start, len(self.lookups)), [[place.get(it, -1) for it in role] for role in asked]))
 
     def finish(self, answers: Sequence[Answer]) -> list[dict[str, Any]]:
         """The requested features of each row, given an answer to each lookup, in the order of `lookups`."""
-        values = dict(self._columns)
+        request, values = self._request, dict(self._columns)
         in_order = list(range(self._count))
-        for group, (mine, places) in zip(self._route.groups, self._places, strict=True):
-            columns = _joined(answers[mine], len(group.features))
+        if not (request.names and in_order):
+            return [{} for _ in in_order]
+        for group, (mine, places) in zip(self._groups, self._places, strict=True):
+            columns = _joined(answers[mine], len(group.measures))
             for outputs, rows in zip(group.outputs, places, strict=True):
                 straight = rows == in_order and len(columns[0]) == self._count
                 for name, index, part in outputs:
@@ -177,33 +161,51 @@ class Read:
                     if not straight:
                         column = [None if row < 0 else column[row] for row in rows]
                     values[name] = column if part is None else [each and each[part] for each in column]
-        if self._route.derived and self._count:
-            values |= self._derive(values)
-        names = self._route.request.names
-        if not (names and self._count):
-            return [{} for _ in in_order]
-        return [dict(zip(names, row, strict=True)) for row in zip(*(values[name] for name in names), strict=True)]
+        if request.derived:
+            values[TIME] = [self._at] * self._count
+            values |= request.derive_lists({name: values[name] for name in request.inputs}, self._count)
+        table = zip(*(values[name] for name in request.names), strict=True)
+        return [dict(zip(request.names, row, strict=True)) for row in table]
 
-    def _derive(self, values: dict[str, list[Any]]) -> dict[str, list[Any]]:
-        inputs = [_series(name, values[name], dtype) for name, dtype in self._route.derive_from.items()]
-        frame = self._route.request.derive(pl.DataFrame(inputs, height=self._count))
-        return {name: frame.get_column(name).to_list() for name in self._route.derived}
+    def overflows(self, answers: Sequence[Answer]) -> Counter[str]:
+        """For each feature that has any, the number of values read from a sketch past its capacity."""
+        counts: Counter[str] = Counter()
+        for group, (mine, _) in zip(self._groups, self._places, strict=True):
+            for each in answers[mine]:
+                if any(each.overflows):
+                    counts += Counter({name: each.overflows[index] for name, index, _ in chain(*group.outputs)})
+        return counts
 
 
 class Reader:
-    """Turns requests into reads. Make one for a plan and keep it; any thread may use it."""
+    """Turns requests into reads. Make one for a plan and keep it; any thread may use it.
 
-    def __init__(self, plan: "Plan") -> None:
+    `partitions` gives the number of partitions of a state.
+    """
+
+    def __init__(self, plan: "Plan", partitions: Partitions = lambda state: 1) -> None:
         self._plan = plan
-        self._route = lru_cache(maxsize=256)(lambda names: _Route(plan, names))
+        self._partitions = partitions
+        self._route = lru_cache(maxsize=256)(self._find_route)
 
-    def prepare(self, rows: Sequence[Row], features: Sequence[str] | None, at: int, partitions: int = 1) -> Read:
+    def prepare(self, rows: Sequence[Row], features: Sequence[str] | None, at: int) -> Read:
         """Check a request and plan its lookups. `at` is in microseconds. Raises `InputError`."""
         if not isinstance(rows, list | tuple) or not all(isinstance(row, dict | Mapping) for row in rows):
             raise InputError('rows must be a list of dicts, such as [{"user": "u1"}]')
-        if isinstance(features, str):
-            raise InputError(f"features must be a list of names, such as [{features!r}]")
-        return Read(self._plan, self._route(None if features is None else tuple(features)), rows, at, partitions)
+        return Read(*self._route(feature_names(features)), rows, at, self._partitions)
+
+    def _find_route(self, names: tuple[str, ...] | None) -> tuple["Request", list[_Group]]:
+        request = self._plan.request(names)
+        grouped: dict[tuple[str, ...], list[Reading]] = {}
+        for reading in readings(request.features):
+            grouped.setdefault((reading.state, *sorted(reading.probes)), []).append(reading)
+        return request, [_Group(self._plan.states[state], members) for (state, *_), members in grouped.items()]
+
+
+def feature_names(features: Sequence[str] | None) -> tuple[str, ...] | None:
+    if isinstance(features, str):
+        raise InputError(f"features must be a list of names, such as [{features!r}]")
+    return None if features is None else tuple(features)
 
 
 def _column(rows: Sequence[Row], name: str, kind: str | None) -> list[Any]:
@@ -214,8 +216,11 @@ def _column(rows: Sequence[Row], name: str, kind: str | None) -> list[Any]:
             value = row[name]
             values.append(value if kind is None or value is None else convert(value, kind))
     except KeyError:
-        has = f"of its columns, {nearest(name, map(str, row))}" if row else "it is empty"
-        raise InputError(f"row {len(values) + 1} lacks {name!r}, which a requested feature needs; {has}") from None
+        has = ", ".join(map(repr, row)) or "no columns"
+        cause = f"lacks {name!r}, which a requested feature needs (it has {has})"
+        raise InputError(
+            f"row {len(values) + 1} {cause}: give it, as null if unknown, or ask for fewer features"
+        ) from None
     except InputError as error:
         raise InputError(f"row {len(values) + 1}, column {name!r}: {error}") from None
     return values
@@ -225,10 +230,3 @@ def _joined(answers: Sequence[Answer], width: int) -> list[list[Any]]:
     if len(answers) == 1:
         return answers[0].columns
     return [[value for each in answers for value in each.columns[index]] for index in range(width)]
-
-
-def _series(name: str, values: list[Any], dtype: pl.DataType | None) -> pl.Series:
-    try:
-        return pl.Series(name, values, dtype=dtype, strict=False)
-    except (TypeError, OverflowError, pl.exceptions.PolarsError) as error:
-        raise InputError(f"column {name!r} cannot be read: {error}") from None
