@@ -4,6 +4,7 @@ rule_files:
 
 tests:
   - name: a worker that stays down pages, but a quick restart does not
+    interval: 1m
     input_series:
       - series: up{job="muntin", instance="a"}
         values: 1 0 1 1 0x10
@@ -17,6 +18,7 @@ tests:
               summary: A worker does not answer Prometheus, or none is left.
 
   - name: a fleet with no worker left pages
+    interval: 1m
     input_series:
       - series: up{job="muntin", instance="a"}
         values: 1 1 1 stale
@@ -30,6 +32,7 @@ tests:
               summary: A worker does not answer Prometheus, or none is left.
 
   - name: a partition that stays unready pages
+    interval: 1m
     input_series:
       - series: muntin_partition_ready{partition="0"}
         values: 0x10
@@ -45,6 +48,7 @@ tests:
               summary: Partition 0 is still restoring or catching up, so its reads get 503.
 
   - name: lasting lag pages, but a spike does not
+    interval: 1m
     input_series:
       - series: muntin_lag_seconds{partition="0"}
         values: 0+60x10
@@ -60,6 +64,7 @@ tests:
               summary: Partition 0 is more than a minute behind its input.
 
   - name: lost input pages at once
+    interval: 1m
     input_series:
       - series: muntin_lost_messages_total
         values: 0x4 12x5
@@ -73,6 +78,7 @@ tests:
               summary: Kafka deleted messages before they were read. Replay that period from your history.
 
   - name: server errors page, but callers' mistakes do not
+    interval: 1m
     input_series:
       - series: muntin_request_seconds_count{route="features", status="200"}
         values: 0+100x30
@@ -90,6 +96,7 @@ tests:
               summary: More than 5% of reads fail.
 
   - name: slow reads open a ticket
+    interval: 1m
     input_series:
       - series: muntin_request_seconds_bucket{route="features", le="0.01"}
         values: 0+100x14 1490+90x20
@@ -107,6 +114,7 @@ tests:
               summary: More than 1% of reads take over 50 ms.
 
   - name: a new dead letter opens a ticket, but old ones do not
+    interval: 1m
     input_series:
       - series: muntin_dead_letters_total{source="payments"}
         values: 7x4 8x5
@@ -120,6 +128,7 @@ tests:
               summary: Source payments has bad records. List them with `muntin dead-letters`.
 
   - name: constant rebalancing opens a ticket, but a deploy does not
+    interval: 1m
     input_series:
       - series: muntin_rebalances_total
         values: 0 2 4x13 5+1x20
@@ -133,6 +142,7 @@ tests:
               summary: Partitions keep moving. Look for a worker that restarts or pauses.
 
   - name: a jump in nulls opens a ticket, but a feature that is always sparse does not
+    interval: 1m
     input_series:
       - series: muntin_served_values_total{feature="mean_1h"}
         values: 0+100x170
@@ -152,6 +162,7 @@ tests:
               summary: mean_1h is null far more often than an hour ago.
 
   - name: an overfull Bloom filter opens a ticket
+    interval: 1m
     input_series:
       - series: muntin_sketch_overflows_total{feature="seen_7d"}
         values: 0x4 3x5
