@@ -1,0 +1,170 @@
+"""JSON objects to columns. msgspec decodes each record by itself, so a bad one can never shift its neighbours."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from itertools import repeat
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from muntin.columns import DTYPES
+from muntin.inputs.casts import Values
+from muntin.inputs.limits import EVENT_BYTES, EVENT_TOO_LARGE
+from muntin.inputs.pieces import Fault, Piece, Places
+from muntin.inputs.shape import Shape
+from muntin.inputs.values import shown
+
+Field = tuple[str, tuple[str, ...], str]
+"""A column's name, path and type."""
+
+# A float may be a whole number (3.0), which the cast checks.
+_ACCEPTS: dict[str, Any] = {"str": str, "int": int | float, "float": float, "bool": bool, "datetime": int | float | str}
+_ACCEPTS |= {f"list[{kind}]": list[accepted | None] for kind, accepted in _ACCEPTS.items()}
+_WANTED = {"str": "text", "int": "a whole number", "float": "a number", "bool": "true or false", "datetime": "a time"}
+
+TOMBSTONE = "the record has no value (a tombstone)"
+
+_OBJECTS = msgspec.json.Decoder(dict[str, Any])
+
+
+def json_piece(shape: Shape, records: Sequence[bytes | None], names: Sequence[str], first: int = 0) -> Piece:
+    """The named columns of the records, whose places count from `first`."""
+    types = shape.types | dict.fromkeys(filter(None, (shape.time, shape.available)), "datetime")
+    fields = tuple((name, shape.path(name), types[name]) for name in names)
+    decode, getters = _decoder(fields)
+    rows, places, faults = _decode(decode, records, fields, first)
+    return Piece({name: _series(getters[name](rows), kind) for name, _, kind in fields}, places, faults)
+
+
+def json_objects(records: Sequence[bytes | None], first: int = 0) -> tuple[list[dict[str, Any]], Places, list[Fault]]:
+    """The records whole, for callers that do not know their fields beforehand."""
+    return _decode(_OBJECTS.decode, records, (), first)
+
+
+def dig(record: Any, path: Sequence[str], default: Any = None) -> Any:
+    """The value at a path into nested dicts."""
+    for step in path:
+        if not isinstance(record, dict) or step not in record:
+            return default
+        record = record[step]
+    return record
+
+
+@lru_cache(maxsize=256)
+def _decoder(fields: tuple[Field, ...]) -> tuple[Callable[[Any], Any], dict[str, Callable[[list[Any]], list[Any]]]]:
+    steps = dict.fromkeys(step for _, path, _ in fields for step in path)
+    slots = {step: f"f{number}" for number, step in enumerate(steps)}
+
+    def struct(leaves: list[tuple[tuple[str, ...], str]]) -> Any:
+        members = {path[0]: _ACCEPTS[kind] for path, kind in leaves if len(path) == 1}
+        for step in dict.fromkeys(path[0] for path, _ in leaves if len(path) > 1):
+            members[step] = struct([(path[1:], kind) for path, kind in leaves if path[0] == step])
+        declared = [(slots[step], accepted | None, None) for step, accepted in members.items()]
+        return msgspec.defstruct("Record", declared, rename={slots[step]: step for step in members}, gc=False)
+
+    def getter(path: tuple[str, ...]) -> Callable[[list[Any]], list[Any]]:
+        def get(rows: list[Any]) -> list[Any]:
+            values: Any = map(attrgetter(slots[path[0]]), rows)
+            for step in path[1:]:
+                values = map(getattr, values, repeat(slots[step]), repeat(None))
+            return list(values)
+
+        return get
+
+    decoder = msgspec.json.Decoder(struct([(path, kind) for _, path, kind in fields]))
+    return decoder.decode, {name: getter(path) for name, path, _ in fields}
+
+
+def _decode(
+    decode: Callable[[Any], Any], records: Sequence[bytes | None], fields: tuple[Field, ...], first: int
+) -> tuple[list[Any], Places, list[Fault]]:
+    refused = _unreadable(records)
+    if refused:
+        records = [b"" if index in refused else record for index, record in enumerate(records)]
+    rows: list[Any] = []
+    faults: list[Fault] = []
+    decoded = map(decode, records)
+    while True:
+        try:
+            rows.extend(decoded)  # keeps what it took before an error, and goes on after the bad record
+            break
+        except (msgspec.DecodeError, TypeError, RecursionError, UnicodeError) as error:
+            index = len(rows) + len(faults)
+            record = records[index]
+            if (row := _without_nan(decode, record)) is not None:
+                rows.append(row)
+            elif index in refused:
+                faults.append(Fault(first + index, None, refused[index]))
+            else:
+                faults.append(Fault(first + index, *_explain(error, record, fields)))
+    places = np.arange(first, first + len(records), dtype=np.int64)
+    return rows, np.delete(places, [fault.place - first for fault in faults]) if faults else places, faults
+
+
+def _unreadable(records: Sequence[bytes | None]) -> dict[int, str]:
+    """Records that are too large or not UTF-8, which the decoder would miss in a field that it skips."""
+    present = list(filter(None, records))
+    if max(map(len, present), default=0) <= EVENT_BYTES and (
+        all(map(bytes.isascii, present)) or _is_utf8(b"\n".join(present))
+    ):
+        return {}
+    return {
+        index: EVENT_TOO_LARGE if len(record) > EVENT_BYTES else "the record is not valid UTF-8"
+        for index, record in enumerate(records)
+        if record and (len(record) > EVENT_BYTES or not (record.isascii() or _is_utf8(record)))
+    }
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeError:
+        return False
+    return True
+
+
+def _without_nan(decode: Callable[[Any], Any], record: bytes | None) -> Any:
+    """Python's own encoder writes NaN for a missing number. It is not JSON, but it means null."""
+    if record and b"NaN" in record:
+        with suppress(ValueError, KeyError, RecursionError, msgspec.DecodeError):
+            return decode(json.dumps(json.loads(record, parse_constant={"NaN": None}.__getitem__)))
+    return None
+
+
+def _explain(error: Exception, record: bytes | None, fields: tuple[Field, ...]) -> tuple[str | None, str]:
+    if not record or record.isspace():
+        return None, "the record is empty" if record is not None else TOMBSTONE
+    if isinstance(error, RecursionError):
+        return None, "the record is nested too deeply"
+    cause, _, where = str(error).partition(" - at `$.")
+    if not isinstance(error, msgspec.ValidationError):
+        return None, f"not one JSON object: {cause.removeprefix('JSON is malformed: ')}"
+    if not where:
+        return None, f"not one JSON object: {cause[0].lower()}{cause[1:]}"
+    where = re.sub(r"(\[[0-9]+\])?`$", "", where)
+    for name, path, kind in fields:
+        if ".".join(path) == where:
+            with suppress(msgspec.DecodeError, RecursionError):
+                value = dig(_OBJECTS.decode(record), path)
+                if not (isinstance(value, list) and kind.startswith("list")):
+                    return name, f"{shown(value)} is not {_WANTED.get(kind, 'a list')} in JSON"
+            return name, f"{cause[0].lower()}{cause[1:]}"
+    return None, f"the field {where!r} is not an object"
+
+
+def _series(values: list[Any], kind: str) -> Values:
+    """A column straight from values whose types the decoder has checked. Anything odd is left for the cast."""
+    if kind == "datetime":
+        kind = "str" if values and isinstance(values[0], str) else "int"
+    if kind in ("list[int]", "list[datetime]"):
+        return values
+    try:
+        return pl.Series(values, dtype=DTYPES[kind])
+    except (TypeError, OverflowError):
+        return values

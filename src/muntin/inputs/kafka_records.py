@@ -1,0 +1,168 @@
+"""Messages that need more than their JSON value: Kafka's key and timestamp, a registry, tombstones and Debezium."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from muntin.columns import DELETED, DTYPES
+from muntin.errors import InputError
+from muntin.inputs.casts import Values
+from muntin.inputs.json_records import TOMBSTONE, dig, json_objects, json_piece
+from muntin.inputs.pieces import Fault, Piece
+from muntin.inputs.shape import RECORD_KEY, RECORD_TIME, Shape
+from muntin.inputs.tables import dict_columns
+from muntin.inputs.values import LATEST, convert, shown
+
+Messages = Sequence[bytes | None]
+
+
+def uses_record(shape: Shape) -> bool:
+    """Whether decoding needs each message's key and timestamp, which cost time to collect."""
+    return bool(shape.key) or any(path.startswith("@") for path in shape.fields.values())
+
+
+def record_piece(
+    shape: Shape, values: Messages, names: Sequence[str], keys: Messages | None, timestamps: Sequence[int] | None
+) -> Piece:
+    keys = keys or [None] * len(values)
+    stamps = np.array(timestamps if timestamps is not None else [-1] * len(values), dtype=np.int64)
+    outside = {name: shape.fields[name] for name in names if shape.fields.get(name, "").startswith("@")}
+    inside = [name for name in names if name not in outside]
+    if shape.key:
+        piece = _changes(shape, values, inside, keys, stamps)
+    elif shape.codec == "json":
+        piece = json_piece(shape, values, inside)
+    else:
+        rows, faults = _objects(shape, values)
+        piece = Piece(dict_columns(shape, list(rows.values()), inside), np.array(list(rows), dtype=np.int64), faults)
+    for name, path in outside.items():
+        if path == RECORD_TIME:
+            piece.columns[name] = _record_times(stamps[piece.places], shape.types[name])
+        else:
+            own = keys if len(piece.places) == len(keys) else [keys[place] for place in piece.places.tolist()]
+            piece.columns[name] = _record_keys(shape, own, path.split(".")[1:])
+    return piece
+
+
+def _objects(shape: Shape, values: Messages) -> tuple[dict[int, Any], list[Fault]]:
+    """Each good message's record, by its index."""
+    if shape.codec == "json":
+        objects, places, faults = json_objects(values)
+        return dict(zip(places.tolist(), objects, strict=True)), faults
+    decode = _registry_decoder(shape, key=False)
+    rows, faults = {}, []
+    for index, value in enumerate(values):
+        try:
+            if value is None:
+                raise InputError(TOMBSTONE)
+            row = decode(value)
+            if not isinstance(row, dict):
+                raise InputError(f"the message holds {shown(row)}, not a record")
+            rows[index] = row
+        except InputError as error:
+            faults.append(Fault(index, None, str(error)))
+    return rows, faults
+
+
+def _registry_decoder(shape: Shape, key: bool) -> Callable[[bytes], Any]:
+    from muntin.inputs.registry import decoder  # slow to import, and optional
+
+    return decoder(shape, key)
+
+
+def _record_times(millis: np.ndarray, kind: str) -> pl.Series:
+    known = pl.Series(millis).set(pl.Series((millis < 0) | (millis > LATEST // 1_000)), None)
+    return (known * 1_000).cast(DTYPES["datetime"]) if kind == "datetime" else known
+
+
+def _record_keys(shape: Shape, keys: Messages, path: Sequence[str]) -> Values:
+    """A column from the keys. One that cannot be decoded is left as its error, which the cast reports."""
+    if not path and shape.codec != "avro":
+        try:
+            return pl.Series(keys, dtype=pl.Binary).cast(pl.String)
+        except pl.exceptions.PolarsError:
+            pass
+    return [_key_field(shape, key, path) for key in keys]
+
+
+def _key_field(shape: Shape, key: bytes | None, path: Sequence[str]) -> Any:
+    """The field at `path` of a key that is a record. With no path, a key that is one plain value."""
+    if key is None:
+        return None
+    try:
+        if shape.codec == "avro" and key.startswith(b"\0"):
+            return dig(_registry_decoder(shape, key=True)(key), path)
+        return dig(_payload(msgspec.json.decode(key, type=dict)), path) if path else convert(key, "str")
+    except InputError as error:
+        return InputError(f"in the record's key, {error}")
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return InputError(f"the record's key {shown(key)} is not a JSON object")
+
+
+def _payload(record: Any) -> Any:
+    """Kafka Connect's JSON may wrap a record with its schema."""
+    return record["payload"] if isinstance(record, dict) and record.keys() == {"schema", "payload"} else record
+
+
+def _changes(shape: Shape, values: Messages, names: Sequence[str], keys: Messages, stamps: np.ndarray) -> Piece:
+    """A dimension's messages: new versions of rows, and deletes."""
+    objects, faults = _objects(shape, values)
+    faults = [fault for fault in faults if values[fault.place] is not None]
+    rows: dict[int, dict[str, Any]] = {}
+    deletes: dict[int, Any] = {}
+    # Debezium follows a delete with a tombstone, whose Kafka time can be later than the row's next version.
+    tombstones = not shape.envelope or shape.fields.get(shape.time) == RECORD_TIME
+    for index, value in enumerate(values):
+        try:
+            if value is None and tombstones:
+                rows[index], deletes[index] = _deleted_row(shape, keys[index]), int(stamps[index])
+            elif index in objects and shape.envelope:
+                rows[index], deleted_at = _unwrap(shape, _payload(objects[index]))
+                if deleted_at is not None:
+                    deletes[index] = deleted_at
+            elif index in objects:
+                rows[index] = objects[index]
+        except InputError as error:
+            faults.append(Fault(index, None, str(error)))
+    columns = dict_columns(shape, list(rows.values()), names)
+    columns[DELETED] = [index in deletes for index in rows]
+    piece = Piece(columns, np.array(list(rows), dtype=np.int64), faults)
+    if deletes and shape.time in columns:
+        piece.deleted_at = _record_times(np.array([deletes.get(index, -1) for index in rows]), "int") * 1_000
+    return piece
+
+
+def _deleted_row(shape: Shape, key: bytes | None) -> dict[str, Any]:
+    """The key columns of a tombstone: the record's key itself, or its fields of the same names."""
+    if key is None:
+        raise InputError("the tombstone has no key")
+    row = {}
+    for name in shape.key:
+        if not shape.fields.get(name, "").startswith(RECORD_KEY):
+            value = _key_field(shape, key, ())
+            if len(shape.key) > 1 or key.startswith(b"{") or isinstance(value, dict):
+                value = _key_field(shape, key, shape.path(name))
+            if value is None:
+                raise InputError(f"the tombstone's key has no field {name!r}")
+            row[name] = value
+    return row
+
+
+def _unwrap(shape: Shape, envelope: Any) -> tuple[dict[str, Any], int | None]:
+    """The row of a Debezium change, with the envelope's `source` and `ts_ms` beside it; and for a delete, its time."""
+    operation = dig(envelope, ["op"])
+    if operation not in ("c", "u", "r", "d"):
+        raise InputError(f"the Debezium 'op' is {shown(operation)}, not a create, read, update or delete")
+    side = "before" if operation == "d" else "after"
+    row = envelope.get(side)
+    if not isinstance(row, dict):
+        raise InputError(f"the Debezium change has no {side!r} row")
+    if operation != "d":
+        return {"source": envelope.get("source"), "ts_ms": envelope.get("ts_ms"), **row}, None
+    deleted_at = dig(envelope, ["source", "ts_ms"]) or envelope.get("ts_ms")
+    if type(deleted_at) is not int or not 0 <= deleted_at <= LATEST // 1_000:
+        raise InputError("the Debezium delete has no time in 'source.ts_ms' or 'ts_ms'")
+    return {name: dig(row, shape.path(name)) for name in shape.key}, deleted_at
