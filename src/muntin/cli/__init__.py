@@ -16,6 +16,7 @@ COMMANDS = {
     "simulate": "local:simulate",
     "replay": "local:replay",
     "get": "local:get",
+    "dead-letters": "dead_letters:dead_letters",
 }
 """Each command's `module:function` (or `module:Typer app`), in the order of the help."""
 

@@ -1,6 +1,7 @@
 """Messages that need more than their JSON value: Kafka's key and timestamp, a registry, tombstones and Debezium."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -12,11 +13,14 @@ from muntin.errors import InputError
 from muntin.inputs.casts import Values
 from muntin.inputs.json_records import TOMBSTONE, dig, json_objects, json_piece
 from muntin.inputs.pieces import Fault, Piece
+from muntin.inputs.registry import decoder
 from muntin.inputs.shape import RECORD_KEY, RECORD_TIME, Shape
 from muntin.inputs.tables import dict_columns
 from muntin.inputs.values import LATEST, convert, shown
 
 Messages = Sequence[bytes | None]
+Decoder = Callable[[bytes], Any] | None
+"""For messages in the Schema Registry wire format; None for JSON."""
 
 
 def uses_record(shape: Shape) -> bool:
@@ -31,28 +35,28 @@ def record_piece(
     stamps = np.array(timestamps if timestamps is not None else [-1] * len(values), dtype=np.int64)
     outside = {name: shape.fields[name] for name in names if shape.fields.get(name, "").startswith("@")}
     inside = [name for name in names if name not in outside]
+    decode = None if shape.codec == "json" else decoder(shape)
     if shape.key:
-        piece = _changes(shape, values, inside, keys, stamps)
-    elif shape.codec == "json":
+        piece = _changes(shape, decode, values, inside, keys, stamps)
+    elif decode is None:
         piece = json_piece(shape, values, inside)
     else:
-        rows, faults = _objects(shape, values)
+        rows, faults = _objects(decode, values)
         piece = Piece(dict_columns(shape, list(rows.values()), inside), np.array(list(rows), dtype=np.int64), faults)
     for name, path in outside.items():
         if path == RECORD_TIME:
             piece.columns[name] = _record_times(stamps[piece.places], shape.types[name])
         else:
             own = keys if len(piece.places) == len(keys) else [keys[place] for place in piece.places.tolist()]
-            piece.columns[name] = _record_keys(shape, own, path.split(".")[1:])
+            piece.columns[name] = _record_keys(shape, decode, own, path.split(".")[1:])
     return piece
 
 
-def _objects(shape: Shape, values: Messages) -> tuple[dict[int, Any], list[Fault]]:
+def _objects(decode: Decoder, values: Messages) -> tuple[dict[int, Any], list[Fault]]:
     """Each good message's record, by its index."""
-    if shape.codec == "json":
+    if decode is None:
         objects, places, faults = json_objects(values)
         return dict(zip(places.tolist(), objects, strict=True)), faults
-    decode = _registry_decoder(shape, key=False)
     rows, faults = {}, []
     for index, value in enumerate(values):
         try:
@@ -67,34 +71,28 @@ def _objects(shape: Shape, values: Messages) -> tuple[dict[int, Any], list[Fault
     return rows, faults
 
 
-def _registry_decoder(shape: Shape, key: bool) -> Callable[[bytes], Any]:
-    from muntin.inputs.registry import decoder  # slow to import, and optional
-
-    return decoder(shape, key)
-
-
 def _record_times(millis: np.ndarray, kind: str) -> pl.Series:
     known = pl.Series(millis).set(pl.Series((millis < 0) | (millis > LATEST // 1_000)), None)
     return (known * 1_000).cast(DTYPES["datetime"]) if kind == "datetime" else known
 
 
-def _record_keys(shape: Shape, keys: Messages, path: Sequence[str]) -> Values:
+def _record_keys(shape: Shape, decode: Decoder, keys: Messages, path: Sequence[str]) -> Values:
     """A column from the keys. One that cannot be decoded is left as its error, which the cast reports."""
-    if not path and shape.codec != "avro":
-        try:
+    if not path and decode is None:
+        with suppress(pl.exceptions.PolarsError):
             return pl.Series(keys, dtype=pl.Binary).cast(pl.String)
-        except pl.exceptions.PolarsError:
-            pass
-    return [_key_field(shape, key, path) for key in keys]
+    return [_key_field(shape, decode, key, path) for key in keys]
 
 
-def _key_field(shape: Shape, key: bytes | None, path: Sequence[str]) -> Any:
+def _key_field(shape: Shape, decode: Decoder, key: bytes | None, path: Sequence[str]) -> Any:
     """The field at `path` of a key that is a record. With no path, a key that is one plain value."""
     if key is None:
         return None
     try:
-        if shape.codec == "avro" and key.startswith(b"\0"):
-            return dig(_registry_decoder(shape, key=True)(key), path)
+        if decode and key.startswith(b"\0"):
+            if shape.codec == "protobuf":
+                raise InputError("Protobuf is not read: use a key of text or JSON")
+            return dig(decode(key), path)
         return dig(_payload(msgspec.json.decode(key, type=dict)), path) if path else convert(key, "str")
     except InputError as error:
         return InputError(f"in the record's key, {error}")
@@ -107,9 +105,11 @@ def _payload(record: Any) -> Any:
     return record["payload"] if isinstance(record, dict) and record.keys() == {"schema", "payload"} else record
 
 
-def _changes(shape: Shape, values: Messages, names: Sequence[str], keys: Messages, stamps: np.ndarray) -> Piece:
+def _changes(
+    shape: Shape, decode: Decoder, values: Messages, names: Sequence[str], keys: Messages, stamps: np.ndarray
+) -> Piece:
     """A dimension's messages: new versions of rows, and deletes."""
-    objects, faults = _objects(shape, values)
+    objects, faults = _objects(decode, values)
     faults = [fault for fault in faults if values[fault.place] is not None]
     rows: dict[int, dict[str, Any]] = {}
     deletes: dict[int, Any] = {}
@@ -118,7 +118,7 @@ def _changes(shape: Shape, values: Messages, names: Sequence[str], keys: Message
     for index, value in enumerate(values):
         try:
             if value is None and tombstones:
-                rows[index], deletes[index] = _deleted_row(shape, keys[index]), int(stamps[index])
+                rows[index], deletes[index] = _deleted_row(shape, decode, keys[index]), int(stamps[index])
             elif index in objects and shape.envelope:
                 rows[index], deleted_at = _unwrap(shape, _payload(objects[index]))
                 if deleted_at is not None:
@@ -135,16 +135,16 @@ def _changes(shape: Shape, values: Messages, names: Sequence[str], keys: Message
     return piece
 
 
-def _deleted_row(shape: Shape, key: bytes | None) -> dict[str, Any]:
+def _deleted_row(shape: Shape, decode: Decoder, key: bytes | None) -> dict[str, Any]:
     """The key columns of a tombstone: the record's key itself, or its fields of the same names."""
     if key is None:
         raise InputError("the tombstone has no key")
     row = {}
     for name in shape.key:
         if not shape.fields.get(name, "").startswith(RECORD_KEY):
-            value = _key_field(shape, key, ())
+            value = _key_field(shape, decode, key, ())
             if len(shape.key) > 1 or key.startswith(b"{") or isinstance(value, dict):
-                value = _key_field(shape, key, shape.path(name))
+                value = _key_field(shape, decode, key, shape.path(name))
             if value is None:
                 raise InputError(f"the tombstone's key has no field {name!r}")
             row[name] = value

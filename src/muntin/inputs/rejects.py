@@ -55,12 +55,17 @@ class Rejects:
         self.close()
 
 
+def bytes_field(name: str, data: bytes | None) -> dict[str, str | None]:
+    """Bytes as a field of JSON, losing nothing: text if they are UTF-8, or else base64 under `<name>_base64`."""
+    try:
+        return {name: None if data is None else data.decode()}
+    except UnicodeError:
+        return {f"{name}_base64": base64.b64encode(data or b"").decode()}
+
+
 def _record(record: Any) -> dict[str, Any]:
     if isinstance(record, bytes):
-        try:
-            return {"record": record.decode()}
-        except UnicodeError:
-            return {"record_base64": base64.b64encode(record).decode()}
+        return bytes_field("record", record)
     try:
         return {"record": msgspec.Raw(msgspec.json.encode(record, enc_hook=str))}
     except (TypeError, ValueError, RecursionError):

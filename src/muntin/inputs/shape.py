@@ -52,7 +52,7 @@ class Shape:
     decimal: str = "."
     thousands: str | None = None
     codec: str = "json"
-    message: type | None = None
+    message: Any = None
     registry: str | None = field(default=None, repr=False)
     envelope: str | None = None
 
@@ -193,5 +193,17 @@ def _check_spelling(shape: Shape) -> None:
 def _check_messages(shape: Shape) -> None:
     if (shape.codec == "protobuf") != hasattr(shape.message, "DESCRIPTOR"):
         raise DeclarationError("codec='protobuf' and message=, the class that protoc generated, go together")
-    if shape.registry and shape.codec == "json":
-        raise DeclarationError("registry= is for codec='avro' or codec='protobuf'")
+    if shape.registry and shape.codec != "avro":
+        raise DeclarationError("registry= is for codec='avro'; Protobuf is read with its message= class alone")
+    for column in shape.types if shape.message and not shape.envelope else ():
+        if not shape.fields.get(column, "").startswith("@"):
+            _check_protobuf_path(shape.message.DESCRIPTOR, shape.path(column))
+
+
+def _check_protobuf_path(descriptor: Any, path: tuple[str, ...]) -> None:
+    known = descriptor.fields_by_name
+    if path[0] not in known:
+        raise DeclarationError(f"the message {descriptor.name} has no field {path[0]!r}: {nearest(path[0], known)}")
+    inner = known[path[0]].message_type
+    if path[1:] and inner and not inner.GetOptions().map_entry:
+        _check_protobuf_path(inner, path[1:])
