@@ -15,6 +15,7 @@ COMMANDS = {
     "init": "init:init",
     "simulate": "local:simulate",
     "replay": "local:replay",
+    "worker": "worker:worker",
     "get": "local:get",
     "dead-letters": "dead_letters:dead_letters",
 }

@@ -1,5 +1,6 @@
 """What Muntin asks of a Kafka cluster: its topics and offsets, who owns what, and bulk reads and writes."""
 
+import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -21,6 +22,8 @@ from muntin.errors import MuntinError, UnavailableError
 from muntin.topics.settings import LARGEST_MESSAGE, Broker
 
 T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 PATIENCE = 30.0
 """Seconds to wait for the cluster before calling it unavailable."""
@@ -55,15 +58,19 @@ class Cluster:
                 cause = causes[-1].str() if causes else "no answer"
                 raise UnavailableError(f"cannot reach Kafka at {self.broker.servers}: {cause}")
 
-    def partitions(self, topic: str) -> int:
-        """How many partitions the topic has: 0 if it does not exist."""
-        description = self._describe(topic)
-        return len(description.partitions) if description else 0
+    def describe(self, topic: str) -> tuple[str, int]:
+        """The id that tells a topic from an earlier one of its name, and its partitions: `("", 0)` if it is absent."""
+        with self._asking(f"describe the topic {topic}"):
+            try:
+                found = self._admin.describe_topics(TopicCollection([topic]), request_timeout=PATIENCE)[topic].result()
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    raise
+                return "", 0
+        return str(found.topic_id), len(found.partitions)
 
-    def identity(self, topic: str) -> str:
-        """What tells a topic from an earlier one of the same name. Empty if it does not exist."""
-        description = self._describe(topic)
-        return str(description.topic_id) if description else ""
+    def partitions(self, topic: str) -> int:
+        return self.describe(topic)[1]
 
     def bounds(self, topic: str) -> dict[int, tuple[int, int]]:
         """Each partition's first offset, and the end of what is committed."""
@@ -146,15 +153,6 @@ class Cluster:
                 elif time.monotonic() > deadline:
                     raise UnavailableError(f"Kafka stopped sending the topic {topic}")
 
-    def _describe(self, topic: str) -> Any:
-        with self._asking(f"describe the topic {topic}"):
-            try:
-                return self._admin.describe_topics(TopicCollection([topic]), request_timeout=PATIENCE)[topic].result()
-            except KafkaException as error:
-                if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                    raise
-                return None
-
     def _offsets(self, topic: str, partitions: Iterable[int], spec: OffsetSpec) -> dict[int, int]:
         asked = {TopicPartition(topic, partition): spec for partition in partitions}
         if not asked:
@@ -184,6 +182,17 @@ def _eventually(attempt: Callable[[], T], failure: str) -> T:
                 return result
         time.sleep(0.05)
     raise UnavailableError(failure)
+
+
+def patiently(attempt: Callable[[], T]) -> T:
+    """The result of `attempt`, however long Kafka or a schema registry stays away."""
+    pause = 0.05
+    while True:
+        try:
+            return attempt()
+        except UnavailableError as error:
+            log.warning("%s; trying again", error)
+            time.sleep(pause := min(2 * pause, 3.0))
 
 
 def take(consumer: Consumer, most: int, wait: float) -> list[Message]:

@@ -53,6 +53,8 @@ class Generation(Struct, frozen=True):
     """For a source whose history came from files: the time before which the topic's events are dropped."""
     job: str = ""
     """The replay that fills it, if any."""
+    draft: bool = False
+    """Its history is still being sent, so workers join it only if no other will do."""
     retired: bool = False
     revision: int = 0
 
@@ -142,6 +144,7 @@ class Registry:
         starts: Offsets | None = None,
         cutovers: Mapping[str, int] | None = None,
         job: str = "",
+        draft: bool = False,
         after: int | None = None,
     ) -> Generation:
         """Register the generation that follows number `after`, or the newest. If a rival was first, gives the rival's.
@@ -154,8 +157,8 @@ class Registry:
         number = (len(known) if after is None else after) + 1
         partitions = partitions or (known[-1].partitions if known else DEFAULT_PARTITIONS)
         starts = self._bounds(plan, side=0) | (starts or {})
-        described = _declaration(plan), _pools(plan)
-        return self._write(Generation(plan.name, number, partitions, *described, starts, dict(cutovers or {}), job))
+        described = _declaration(plan), _pools(plan), starts, dict(cutovers or {})
+        return self._write(Generation(plan.name, number, partitions, *described, job, draft))
 
     def update(self, generation: Generation, **fields: Any) -> Generation:
         """Change a generation unless someone else has meanwhile. Gives it as it now stands."""
@@ -171,7 +174,7 @@ class Registry:
         """The generation for a worker: the newest that has the history of all the plan's features."""
         while True:
             known = self.all()
-            live = [generation for generation in reversed(known) if not generation.retired]
+            live = sorted((each for each in reversed(known) if not each.retired), key=lambda each: each.draft)
             if chosen := next((generation for generation in live if not generation.lacks(plan)), None):
                 break
             if not live:

@@ -1,0 +1,108 @@
+"""Every use of a private name of Faust or aiokafka, each the way round one trap. Their versions are pinned for it."""
+
+import asyncio
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer
+from faust.tables import TableManager
+from faust.tables.recovery import Recovery, ServiceStopped
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP, CollectionT
+
+_FETCH_WAIT = 0.1
+
+
+class _NeverEmpty(set[TP]):
+    """aiokafka reads an empty set of partitions as all of them, and Faust then discards what the paused ones give."""
+
+    def __bool__(self) -> bool:
+        return True
+
+
+class _Thread(driver.AIOKafkaConsumerThread):
+    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+        consumer = super()._create_worker_consumer(transport)
+        # Faust restores aborted transactions too, and its long poll keeps a partition waiting after each seek.
+        consumer._isolation_level = "read_committed"
+        consumer._fetch_max_wait_ms = int(_FETCH_WAIT * 1000)
+        consumer._fetch_max_bytes = self.app.conf.consumer_max_fetch_size * 4
+        return consumer
+
+    async def rejoin(self) -> None:
+        await self.call_thread(self._ensure_consumer()._coordinator.request_rejoin)
+
+    async def leave(self) -> None:
+        await self.call_thread(self._ensure_consumer()._coordinator.close)
+
+
+class Consumer(driver.Consumer):
+    """Reads from where the checkpoints say, and commits nothing."""
+
+    _thread: _Thread
+
+    def _new_consumer_thread(self) -> _Thread:
+        return _Thread(self, loop=self.loop, beacon=self.beacon)
+
+    def _reset_state(self) -> None:
+        super()._reset_state()
+        self._active_partitions = _NeverEmpty()
+
+    async def _getmany(self, active_partitions: Any, timeout: float) -> Any:
+        """A partition that is resumed during a wait is not looked at until the wait ends."""
+        return await super()._getmany(active_partitions, _FETCH_WAIT)
+
+    def on_buffer_full(self, tp: TP) -> None:
+        """Faust pauses a partition whose queue fills, and may never resume it. A full queue holds it back anyway."""
+
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        """Faust takes a partition that it has never committed for a stalled one."""
+
+    async def perform_seek(self) -> None:
+        """The agents seek for themselves."""
+
+    async def rejoin(self) -> None:
+        """Start a rebalance, which is the only time at which Faust restores a partition."""
+        await self._thread.rejoin()
+
+    async def leave(self) -> None:
+        """Leave the group at once. Stopping the app would first wait for each of its services in turn."""
+        self.stop_flow()
+        await self._thread.leave()
+
+
+def install_consumer(app: Any) -> None:
+    app.transport.Consumer = Consumer
+
+
+class _Recovery(Recovery):
+    def add_active(self, table: CollectionT, tp: TP) -> None:
+        """A partition that stays open through a rebalance is still being written: there is no end to restore it to."""
+        if table.persisted_offset(tp) is not None:
+            super().add_active(table, tp)
+
+    async def _wait(self, coro: Any, timeout: float | None = None) -> None:
+        """Faust takes a timeout for a shutdown, and quietly never restores anything again."""
+        try:
+            await super()._wait(coro, timeout)
+        except ServiceStopped:
+            if self.should_stop:
+                raise
+            raise TimeoutError("Kafka did not answer during a restore") from None
+
+
+class Tables(TableManager):
+    @property
+    def recovery(self) -> Recovery:
+        if self._recovery is None:
+            self._recovery = _Recovery(self.app, self, beacon=self.beacon, loop=self.loop)
+        return self._recovery
+
+    async def on_start(self) -> None:
+        """As Faust's, less a second's sleep."""
+        await asyncio.sleep(0)
+        await self._update_channels()
+        await self.recovery.start()
+
+
+def use_store(table: Any, store: Any) -> None:
+    table._data = store

@@ -1,0 +1,52 @@
+"""What the user tells a worker, and how its one memory budget is shared out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from muntin.errors import MuntinError
+from muntin.topics.settings import Broker
+
+_LIBRARIES = 400 << 20
+"""Python, Polars, the compiled kernels and the Kafka clients, before any data."""
+_LEAST = 512 << 20
+
+
+@dataclass(frozen=True)
+class Options:
+    broker: Broker
+    state: Path
+    memory: int
+    pool: str
+    partitions: int | None
+    dimension_files: Mapping[str, list[str]]
+    from_now: bool
+    skip_lost: bool
+    session_timeout: float
+    advertise: str | None
+
+    def __post_init__(self) -> None:
+        if self.memory < _LEAST:
+            raise MuntinError(f"a worker needs --memory {_LEAST >> 20}MB or more")
+
+    @property
+    def cache_bytes(self) -> int:
+        return self._share(1 / 4)
+
+    @property
+    def unsaved_bytes(self) -> int:
+        """For all partitions. A checkpoint briefly needs a few times what it saves."""
+        return self._share(1 / 10)
+
+    @property
+    def inbox_bytes(self) -> int:
+        """For all partitions. Batches wait compressed."""
+        return self._share(1 / 64)
+
+    @property
+    def batch_bytes(self) -> int:
+        """Of raw messages, for all sources. They take several times that as Python objects and as columns."""
+        return min(self._share(1 / 64), 24 << 20)
+
+    def _share(self, fraction: float) -> int:
+        return int((self.memory - _LIBRARIES) * fraction)

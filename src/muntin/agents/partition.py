@@ -1,0 +1,226 @@
+"""One owned partition: its engine, and the thread that alone writes to it."""
+
+import logging
+import time
+from collections import defaultdict
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import polars as pl
+from msgspec import Struct
+
+from muntin.agents.changelog import Changelog, DisownedError
+from muntin.agents.companion import Companion
+from muntin.agents.companions import COMPANIONS
+from muntin.agents.inbox import Inbox, Letter
+from muntin.errors import StateError
+from muntin.serving import metrics
+from muntin.state.engine import Engine
+from muntin.topics.batches import Batch, Ledger, Rewind
+from muntin.topics.cluster import Sender, patiently
+from muntin.topics.envelope import DamagedError, seal, unseal
+from muntin.topics.generations import feature_names, no_history, pool_sources, pool_specs
+
+if TYPE_CHECKING:
+    from muntin.agents.host import Host
+
+log = logging.getLogger(__name__)
+
+KINDS = ("batches", *(companion.kind for companion in COMPANIONS if companion.kind))
+"""The topics that Faust's agents read."""
+
+_TICK = 0.25
+_SAVE_BUSY, _SAVE_QUIET, _SAVE_IDLE = 10.0, 1.0, 60.0
+"""Seconds between checkpoints: while events come, once they pause, and while only offsets move."""
+_REWIND_AGAIN = 3.0
+
+
+class Position(Struct):
+    """What a checkpoint holds beside the state. It, and not the consumer group, says where reading resumes."""
+
+    offsets: dict[str, int]
+    ledger: Ledger
+    notes: dict[str, Any]
+
+
+class Partition:
+    engine: Engine
+    """Set once `opened`."""
+
+    def __init__(self, host: "Host", number: int, storage: Changelog) -> None:
+        self._host, self.number, self.storage = host, number, storage
+        self.plan, self.generation, self.pool, self.cluster = host.plan, host.generation, host.pool, host.cluster
+        self.specs = pool_specs(self.plan, self.pool)
+        self.directory = host.directory / "scratch" / str(number)
+        self.inbox = Inbox()
+        self.opened = self.caught_up = self.leaving = False
+        self.notes: dict[str, Any] = {}
+        self._companions: list[Companion] = []
+        self._assigned_at = time.time()
+        self._as_of: dict[tuple[str, int], float] = {}
+        self._asked: dict[tuple[str, int], float] = {}
+        self._saved_at = self._applied_at = time.monotonic()
+
+    @cached_property
+    def sender(self) -> Sender:
+        return Sender(self.cluster.broker, **{"message.timeout.ms": 0})
+
+    @property
+    def phase(self) -> str:
+        if self.storage.closed:
+            return "moving"
+        if not self.opened:
+            return "restoring"
+        blocked = next(filter(None, (companion.blocked() for companion in self._companions)), None)
+        return blocked or ("ready" if self.caught_up else "catching up")
+
+    @property
+    def lag_seconds(self) -> float:
+        """The time since the last moment at which everything in the source topics had been applied here."""
+        now = time.time()
+        return max(0.0, now - min(list(self._as_of.values()), default=now if self.opened else self._assigned_at))
+
+    def run(self) -> None:
+        """The writer thread, from the end of the restore until the partition moves or the worker leaves."""
+        try:
+            self._open()
+            while not (self.leaving or self.storage.closed):
+                self._step(self.inbox.drain(_TICK))
+            self.checkpoint()
+        except DisownedError as error:
+            log.info("%s", error)
+        finally:
+            for companion in self._companions:
+                companion.close()
+            self.storage.close()
+
+    def position(self) -> dict[str, Any]:
+        held = {each.kind: offset for each in self._companions if (offset := each.resume_at()) is not None}
+        return {"fleet": seal(Position(self._offsets | held, self._ledger, self.notes))}
+
+    def checkpoint(self) -> None:
+        if self.storage.closed:
+            return
+        with metrics.CHECKPOINTS.time():
+            for companion in self._companions:
+                companion.saving()
+            self.engine.checkpoint(self.position())
+        self._saved_at = time.monotonic()
+
+    def _open(self) -> None:
+        try:
+            self.engine = Engine(self.storage, self.specs, cache=self._host.cache)
+        except StateError as error:
+            raise self.storage.discard(error) from error
+        if self.engine.missing and not self._host.options.from_now:
+            raise no_history(feature_names(self.plan, self.engine.missing))
+        self._adopt()
+        stored = (self.engine.position or {}).get("fleet")
+        saved = unseal(stored, Position) if stored else Position({}, Ledger(), {})
+        self._ledger, self.notes = saved.ledger, saved.notes
+        for source, starts in self.generation.starts.items():
+            self._ledger.marks.setdefault(source, dict(starts))
+        patiently(lambda: self._find_bounds(saved.offsets))
+        self._companions = [companion(self) for companion in COMPANIONS]
+        self.inbox.wanted, self.opened = dict(self._offsets), True
+        metrics.RESTORES.observe(time.time() - self._assigned_at)
+
+    def _find_bounds(self, saved: dict[str, int]) -> None:
+        """Where to resume, and how far to get before anything is served: to what the sources hold now."""
+        bounds = {kind: self.cluster.bounds(self.generation.topic(kind, self.pool))[self.number] for kind in KINDS}
+        self._offsets = {
+            kind: saved[kind] if first <= saved.get(kind, -1) <= end else first for kind, (first, end) in bounds.items()
+        }
+        self._backlog = bounds["batches"][1]
+        now, self._goals = time.time(), {}
+        for source in pool_sources(self.plan, self.pool):
+            for partition, (_, end) in self.cluster.bounds(self.plan.sources[source].topic).items():
+                self._goals[source, partition] = end
+        self._as_of = dict.fromkeys(self._goals, now)
+
+    def _step(self, items: list[Letter | Batch]) -> None:
+        batches = []
+        for item in items:
+            if isinstance(item, Batch):
+                batches.append(item)
+            elif item.kind == "batches" and (batch := self._read(item)):
+                batches.append(batch)
+        self._apply(batches)
+        for companion in self._companions:
+            for item in items:
+                if isinstance(item, Letter) and item.kind == companion.kind:
+                    companion.take(item.offset, item.value or b"")
+                    self._offsets[item.kind] = item.offset + 1
+            companion.tick()
+        self.caught_up = self.caught_up or all(self._ledger.mark(*each) >= end for each, end in self._goals.items())
+        if self._checkpoint_is_due():
+            self.checkpoint()
+
+    def _read(self, letter: Letter) -> Batch | None:
+        self._offsets[letter.kind] = letter.offset + 1
+        try:
+            message: Batch | Rewind = unseal(letter.value, Batch | Rewind)
+        except DamagedError as error:
+            where = f"offset {letter.offset} of {self.generation.topic(letter.kind, self.pool)}[{self.number}]"
+            log.error("skipping %s: %s. Any events in it will be read again from their source", where, error)
+            return None
+        if isinstance(message, Batch):
+            return message
+        if letter.offset >= self._backlog:
+            self._host.rewind(message)
+        return None
+
+    def _apply(self, batches: list[Batch]) -> None:
+        """Fold the batches of each source and declaration into one, since the engine's cost is mostly per call."""
+        folds: dict[tuple[str, bytes], dict[str, list[pl.DataFrame]]] = defaultdict(lambda: defaultdict(list))
+        gaps: dict[tuple[str, int], Rewind] = {}
+        reached: dict[tuple[str, int], float] = {}
+        for batch in batches:
+            frames, missing = self._ledger.admit(batch)
+            gaps |= {(gap.source, gap.partition): gap for gap in missing}
+            for state, frame in frames.items():
+                folds[batch.source, msgspec.msgpack.encode(batch.fed)][state].append(frame)
+            for cover in batch.covers:
+                if (origin := (batch.source, cover.partition)) in gaps and self._ledger.mark(*origin) < cover.stop:
+                    continue
+                reached[origin] = max(cover.as_of, reached.get(origin, 0.0))
+        for (_, fed), states in folds.items():
+            joined = {state: pl.concat(frames) for state, frames in states.items() if state in self.plan.states}
+            self.engine.apply(joined, msgspec.msgpack.decode(fed))
+            self._adopt()
+            self._applied_at = time.monotonic()
+            for companion in self._companions:
+                companion.applied(joined)
+        for state, newest in {state: time for batch in batches for state, time in batch.newest.items()}.items():
+            if state in self.plan.states:
+                self.engine.advance(state, newest)
+        for origin, as_of in reached.items():
+            if origin[0] in self.plan.sources:
+                self._as_of[origin] = max(as_of, self._as_of.get(origin, self._assigned_at))
+        self._ask_again([gap for origin, gap in gaps.items() if gap.offset == self._ledger.mark(*origin)])
+
+    def _adopt(self) -> None:
+        if self._host.options.from_now and self.engine.missing:
+            self.engine.adopt()
+
+    def _ask_again(self, gaps: list[Rewind]) -> None:
+        """The request goes down the batch partition whose owner reads that source partition."""
+        if self._offsets["batches"] < self._backlog:
+            return
+        for gap in gaps:
+            if time.monotonic() >= self._asked.get((gap.source, gap.partition), 0.0):
+                self._asked[gap.source, gap.partition] = time.monotonic() + _REWIND_AGAIN
+                log.info(
+                    "partition %d asks for %s[%d] again from offset %d", self.number, *msgspec.structs.astuple(gap)
+                )
+                reader = gap.partition % self.generation.partitions
+                self.sender.send(self.generation.topic("batches", self.pool), seal(gap), partition=reader)
+                self.sender.flush()
+
+    def _checkpoint_is_due(self) -> bool:
+        now, unsaved = time.monotonic(), self.engine.unsaved_bytes
+        if not unsaved:
+            return now - self._saved_at > _SAVE_IDLE
+        crowded = unsaved > self._host.options.unsaved_bytes / max(1, len(self._host.assigned))
+        return crowded or now - self._saved_at > _SAVE_BUSY or now - self._applied_at > _SAVE_QUIET
