@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
@@ -15,7 +15,7 @@ from muntin.columns import DTYPES
 from muntin.errors import InputError
 from muntin.inputs.limits import LIST_ITEMS, TEXT_BYTES
 from muntin.inputs.shape import Shape
-from muntin.inputs.times import read_times, why_not_a_time
+from muntin.inputs.times import read_times, why_not_times
 from muntin.inputs.values import BOOLEANS, MISSING, convert, shown
 
 Values = pl.Series | list[Any]
@@ -24,61 +24,60 @@ Values = pl.Series | list[Any]
 Faults = dict[int, str]
 """The cause for each row that does not fit."""
 
-FAULTS_EXPLAINED = 1_000
-"""Explaining a time can be slow, so a column's later faults get a short cause."""
-
 _PYTHON = {str: pl.String(), int: pl.Int64(), float: pl.Float64(), bool: pl.Boolean()}
+_HUGE = 2**63
 _SEPARATED = re.compile(r"[+-]?[0-9]+([.,' ][0-9]+)+")
 
 
-def cast(values: Values, kind: str, shape: Shape) -> tuple[pl.Series, Faults]:
-    """The column as `kind`, null where it has a fault."""
+def cast(values: Values, kind: str, shape: Shape, most: int) -> tuple[pl.Series, Faults]:
+    """The column as `kind`, null where it has a fault. After `most` faults the rest is not to be used."""
     if kind == "datetime":
-        micros, faults = cast_times(values, shape)
+        micros, faults = cast_times(values, shape, most)
         return micros.cast(DTYPES[kind]), faults
     column = values if isinstance(values, pl.Series) else _uniform(values)
     if column is not None and column.dtype.is_float() and math.isnan(column.sum()):
         column = column.fill_nan(None)
     typed = None if column is None else _in_bulk(column, kind, shape)
     if column is None or typed is None:
-        return _one_by_one(values if isinstance(values, list) else values.to_list(), kind, shape)
+        return _one_by_one(values if isinstance(values, list) else values.to_list(), kind, shape, most)
     if typed.null_count() == column.null_count():
         return typed, {}
     left = _left_over(column, typed, kind)
-    found, faults = _one_by_one(column.gather(left).to_list(), kind, shape)
+    found, faults = _one_by_one(column.gather(left).to_list(), kind, shape, most)
     rows = left.to_list()
     if found.null_count() < len(found):
         typed = typed.scatter(left, found)
     return typed, {rows[index]: cause for index, cause in faults.items()}
 
 
-def cast_times(values: Values, shape: Shape) -> tuple[pl.Series, Faults]:
+def cast_times(values: Values, shape: Shape, most: int) -> tuple[pl.Series, Faults]:
     """The column as UTC microseconds, null where it has a fault."""
     if isinstance(values, pl.Series) and values.dtype == pl.Object:
         values = values.to_list()
     column = values if isinstance(values, pl.Series) else _uniform(values)
     if column is None:
-        column = pl.Series([value if type(value) is str else _spelled(value) for value in values], dtype=pl.String)
+        column = pl.Series(
+            [str(each) if type(each) is int and -_HUGE < each < _HUGE else _spelled(each) for each in values],
+            dtype=pl.String,
+        )
     elif column.dtype.is_float():
         column = column.fill_nan(None)
     micros = read_times(column, shape)
     if micros.null_count() == column.null_count():
         return micros, {}
-    left = _left_over(column, micros, "datetime")
-    if column.dtype.is_temporal():
-        column = column.cast(pl.String) if column.dtype != pl.Duration else column.dt.to_string()
-    causes = (
-        why_not_a_time(value, shape) if index < FAULTS_EXPLAINED else f"{shown(value)} cannot be read as a time"
-        for index, value in enumerate(column.gather(left).to_list())
-    )
-    return micros, dict(zip(left.to_list(), causes, strict=True))
+    left = _left_over(column, micros, "datetime")[:most]
+    return micros, dict(zip(left.to_list(), why_not_times(column.gather(left), shape), strict=True))
 
 
 def _spelled(value: Any) -> str | None:
     """A time among values of other types, as the text that means the same."""
-    if value is None:
-        return None
-    return str(value) if isinstance(value, date | Decimal | np.generic) else shown(value)
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if isinstance(value, float):
+        return format(Decimal(str(value)), "f")
+    if isinstance(value, date | Decimal | np.generic):
+        return str(value)
+    return None if value is None else shown(value)
 
 
 def _uniform(values: list[Any]) -> pl.Series | None:
@@ -164,12 +163,12 @@ def _lists(column: pl.Series, kind: str, shape: Shape) -> pl.Series | None:
         return None
     if kind == "list[datetime]" and items.dtype.is_integer():
         return None
-    if cast(items, kind[5:-1], shape)[0].null_count() > items.null_count():
+    if cast(items, kind[5:-1], shape, 1)[0].null_count() > items.null_count():
         return None
     return _only(lists.cast(DTYPES[kind]), lists.list.len() <= LIST_ITEMS)
 
 
-def _one_by_one(values: list[Any], kind: str, shape: Shape) -> tuple[pl.Series, Faults]:
+def _one_by_one(values: list[Any], kind: str, shape: Shape, most: int) -> tuple[pl.Series, Faults]:
     faults: Faults = {}
     typed = list(values)
     for row in _unusual(values, kind):
@@ -177,14 +176,19 @@ def _one_by_one(values: list[Any], kind: str, shape: Shape) -> tuple[pl.Series, 
             typed[row] = convert(_respelled(values[row], kind, shape), kind, shape.tz)
         except InputError as error:
             typed[row], faults[row] = None, str(error)
+            if len(faults) == most:
+                typed[row:] = [None] * (len(typed) - row)
+                break
     return pl.Series(typed, dtype=DTYPES[kind]), faults
 
 
-def _unusual(values: list[Any], kind: str) -> Iterator[int]:
-    """The rows to convert. One odd value among ordinary integers must not slow all the others."""
+def _unusual(values: list[Any], kind: str) -> Iterable[int]:
+    """The rows to convert. One odd value among ordinary numbers must not slow all the others."""
     if kind == "int":
-        return (row for row, value in enumerate(values) if type(value) is not int or value.bit_length() > 63)
-    return iter(range(len(values)))
+        return [row for row, value in enumerate(values) if type(value) is not int or not -_HUGE < value < _HUGE]
+    if kind == "float":
+        return [row for row, value in enumerate(values) if type(value) is not float or value != value]
+    return range(len(values))
 
 
 def _respelled(value: Any, kind: str, shape: Shape) -> Any:

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -15,12 +15,13 @@ from muntin.errors import InputError
 from muntin.inputs.limits import EVENT_BYTES, EVENT_TOO_LARGE
 from muntin.inputs.pieces import Fault, Piece, absent, find_column, fold
 from muntin.inputs.shape import Shape
-from muntin.inputs.text import ENCODING_HINT, Lines
+from muntin.inputs.text import ENCODING_HINT, Lines, count, has_long_line
 
 TITLE_LINES = 100
 """How far down a file the header may be."""
 
 _DELIMITERS = "\t;|,"
+_BLOCK_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
@@ -41,20 +42,13 @@ def csv_pieces(
 ) -> Iterator[Piece]:
     """The named columns as text, or all of them. `folders` are the values that the file's path gives."""
     csv.field_size_limit(max(csv.field_size_limit(), EVENT_BYTES))
-    header = _header(shape, lines)
+    header = _header(shape, lines, folders)
     positions = _positions(shape, header, names, folders, lines.origin)
     while True:
         first = lines.taken + 1
-        block = lines.block(chunk_bytes)
-        frame = _regular(block, header, lines.taken + 1 - first)
-        if frame is not None:
-            places, faults = np.arange(first, first + len(frame), dtype=np.int64), []
-            written = cache(partial(block.split, b"\n"))
-            piece = Piece({}, places, faults, record=lambda line, every=written, at=first: every()[line - at])  # type: ignore[misc]
-        else:
-            frame, piece = _irregular(block, header, first, lines)
-        frame = frame.with_columns(pl.all().replace("", None)) if b'""' in block else frame
-        if len(frame) and frame.to_series().has_nulls():
+        block = lines.block(min(chunk_bytes, _BLOCK_BYTES))
+        frame, piece = _regular(block, header, first, lines) or _irregular(block, header, first, lines)
+        if frame.to_series().has_nulls():
             filled = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
             frame, piece.places = frame.filter(filled), piece.places[filled.to_numpy()]
         piece.origin = lines.origin
@@ -68,15 +62,22 @@ def csv_pieces(
         lines.put_back(more)
 
 
-def _header(shape: Shape, lines: Lines) -> Header:
+def _header(shape: Shape, lines: Lines, folders: Collection[str]) -> Header:
     """The first line that has the declared columns. What is above it is a title."""
-    wanted = [{fold(name), fold(".".join(shape.path(name)))} for name in shape.types]
+    wanted = [{fold(name), fold(".".join(shape.path(name)))} for name in shape.types if name not in folders]
     block = lines.block(2**16)
-    top = block.split(b"\n", TITLE_LINES)[:-1]
-    headers = [_split(line.decode(errors="replace"), shape.delimiter) for line in top]
-    scores = [sum(not names.isdisjoint(map(fold, header.names)) for names in wanted) for header in headers]
     if not block.strip():
         raise InputError(f"{lines.origin} is empty: it has no header")
+    top = block.split(b"\n", TITLE_LINES)[:-1]
+    if len(top[0]) > EVENT_BYTES:
+        raise InputError(f"{lines.origin}, line 1: {EVENT_TOO_LARGE}")
+    headers, scores = [], []
+    for line in top:
+        headers.append(_split(line.decode(errors="replace"), shape.delimiter))
+        cells = set(map(fold, headers[-1].names))
+        scores.append(sum(not cells.isdisjoint(names) for names in wanted))
+        if scores[-1] == len(wanted):
+            break
     best = scores.index(max(scores))
     if not scores[best]:
         if b"\0" in block:
@@ -134,28 +135,27 @@ def unnamed(position: int) -> str:
     return f"unnamed_{position + 1}"
 
 
-def _regular(block: bytes, header: Header, count: int) -> pl.DataFrame | None:
+def _regular(block: bytes, header: Header, first: int, lines: Lines) -> tuple[pl.DataFrame, Piece] | None:
     """The block's cells, if each of its lines is one row of the header's width, or blank."""
-    width, delimiter = len(header.names), header.delimiter.encode()
-    schema = {str(position): pl.String for position in range(width)}
-    if not block:
-        return pl.DataFrame(schema=schema)
+    width, height, delimiter = len(header.names), lines.taken + 1 - first, header.delimiter.encode()
     quoted = b'"' in block
-    if (quoted and block.count(b'"') % 2) or (header.spaced and delimiter + b" " in block):
+    if has_long_line(block) or (quoted and count(block, b'"') % 2) or (header.spaced and delimiter + b" " in block):
         return None
     try:
         # Every column is read: asked for only some, Polars does not notice a row with too many cells.
+        schema = {str(position): pl.String for position in range(width)}
         frame = pl.read_csv(block, has_header=False, separator=header.delimiter, schema=schema)
     except pl.exceptions.PolarsError:
         return None
-    if len(frame) != count:
+    if len(frame) != height:
         return None
     if frame.to_series(width - 1).has_nulls():  # as a row with too few cells would
-        inside = frame.select(pl.all().str.count_matches(header.delimiter, literal=True).sum()) if quoted else None
-        between = block.count(delimiter) - (0 if inside is None else sum(inside.row(0)))
-        if between != (width - 1) * (count - _blank_lines(block)):
+        inside = frame.select(pl.all().str.count_matches(header.delimiter, literal=True).sum()).row(0) if quoted else ()
+        if count(block, delimiter) - sum(inside) != (width - 1) * (height - _blank_lines(block)):
             return None
-    return frame
+    written = cache(partial(block.split, b"\n"))
+    piece = Piece({}, np.arange(first, first + height, dtype=np.int64), record=lambda line: written()[line - first])
+    return frame.select(pl.all().replace("", None)) if quoted and b'""' in block else frame, piece
 
 
 def _blank_lines(block: bytes) -> int:
@@ -164,17 +164,20 @@ def _blank_lines(block: bytes) -> int:
 
 def _irregular(block: bytes, header: Header, first: int, lines: Lines) -> tuple[pl.DataFrame, Piece]:
     """The block's cells, row by row. A quoted cell that is still open at its end is finished from `lines`."""
-    width, least, count = len(header.names), header.least, block.count(b"\n")
+    width, least, height = len(header.names), header.least, lines.taken + 1 - first
     taken: list[str] = []
+    faults: list[Fault] = []
 
     def feed() -> Iterator[str]:
         for line in chain(io.BytesIO(block), iter(partial(lines.block, 0), b"")):
             taken.append(line.decode(errors="surrogateescape"))
-            yield taken[-1]
+            if len(line) > EVENT_BYTES + 1:
+                faults.append(Fault(first + len(taken) - 1, None, EVENT_TOO_LARGE))
+            yield taken[-1] if len(line) <= EVENT_BYTES + 1 else "\n"
 
     reader = csv.reader(feed(), delimiter=header.delimiter, skipinitialspace=header.spaced, strict=True)
-    rows, places, faults, ends = [], [], [], {}
-    while (start := len(taken)) < count:
+    rows, places, ends = [], [], {}
+    while (start := len(taken)) < height:
         place = first + start
         try:
             row = next(reader)

@@ -30,11 +30,18 @@ def read_events(
     kept = shape.kept(columns)
     if rejects:
         rejects.begin(file.path for file in list_files(data))
+    held: list[pl.DataFrame] = []
+    size = 0
     for piece in read_pieces(shape, data, shape.read(kept), whole=whole, chunk_bytes=chunk_bytes):
-        frame, _, faults = type_piece(shape, piece, kept, time.time_ns() // 1_000 if now is None else now)
+        clock = time.time_ns() // 1_000 if now is None else now
+        frame, _, faults = type_piece(shape, piece, kept, clock, strict=rejects is None)
         if rejects:
             rejects.write(shape.name, piece, faults)
-        elif faults:
-            raise piece.error(faults[0])
         if len(frame):
-            yield frame
+            held.append(frame)
+            size += int(frame.estimated_size())
+        if size > chunk_bytes // 4:  # small files and blocks are handed on together
+            yield pl.concat(held)
+            held, size = [], 0
+    if held:
+        yield pl.concat(held)

@@ -27,6 +27,8 @@ from muntin.inputs.text import Lines
 CHUNK_BYTES = 64 * 2**20
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_NOT_DATA = (".", "_SUCCESS", "_temporary", "_metadata", "_common_metadata", "_started_", "_committed_")
+"""What Spark and Hive leave beside a table's files."""
 
 
 class File(NamedTuple):
@@ -78,8 +80,9 @@ def _expand(pattern: str) -> list[File]:
     files = []
     for path in sorted(paths):
         parts = path.relative_to(root).parts
-        # Spark and Hive leave _SUCCESS, _temporary/ and .crc files beside the data.
-        if not any(part.startswith((".", "_")) and "=" not in part for part in parts):
+        if "_delta_log" in parts:
+            raise InputError(f"{pattern!r} is a Delta table, whose files repeat rows: pass polars.scan_delta() of it")
+        if not any(part.startswith(_NOT_DATA) for part in parts):
             pairs = (map(unquote, part.split("=", 1)) for part in parts[:-1] if "=" in part)
             files.append(File(str(path), {k: None if v == "__HIVE_DEFAULT_PARTITION__" else v for k, v in pairs}))
     if not files:
@@ -109,9 +112,11 @@ def _file_pieces(
         if suffixes & _JSON_SUFFIXES or start.lstrip().startswith(b"{"):
             unseen.names = [name for name in unseen.names if name not in file.folders]
             for piece in json_pieces(shape, lines, names, unseen, chunk_bytes):
-                for name, value in file.folders.items():
-                    piece.columns[name] = [value] * len(piece.places)
-                yield piece
+                lacking = [name for name in file.folders if all(each is None for each in piece.columns.get(name, ()))]
+                piece.columns |= {
+                    name: pl.Series([file.folders[name]] * len(piece.places), dtype=pl.String) for name in lacking
+                }
+                yield replace(piece, untyped=lacking)
         else:
             yield from csv_pieces(shape, lines, names, file.folders, chunk_bytes)
 

@@ -9,7 +9,7 @@ from muntin.inputs.shape import Shape
 from muntin.inputs.tables import Unseen, dict_columns
 from muntin.inputs.text import ENCODING_HINT, Lines
 
-_BLOCK_BYTES = 4 * 2**20
+_BLOCK_BYTES = 2 * 2**20
 """Decoded records are Python objects: they are several times their text, and quickest while they fit a cache."""
 
 

@@ -153,7 +153,8 @@ def _explain(error: Exception, record: bytes | None, fields: tuple[Field, ...]) 
             with suppress(msgspec.DecodeError, RecursionError):
                 value = dig(_OBJECTS.decode(record), path)
                 if not (isinstance(value, list) and kind.startswith("list")):
-                    return name, f"{shown(value)} is not {_WANTED.get(kind, 'a list')} in JSON"
+                    found = f"the text {shown(value)}" if isinstance(value, str) else shown(value)
+                    return name, f"expected {_WANTED.get(kind, 'a list')}, not {found}"
             return name, f"{cause[0].lower()}{cause[1:]}"
     return None, f"the field {where!r} is not an object"
 

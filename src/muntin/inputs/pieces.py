@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,8 +61,12 @@ class Typed(NamedTuple):
     faults: list[Fault]
 
 
-def type_piece(shape: Shape, piece: Piece, kept: Sequence[str], now: int | None) -> Typed:
-    """The good rows with `kept` and the added columns, and every fault in order. No `now`, no limit on skew."""
+def type_piece(shape: Shape, piece: Piece, kept: Sequence[str], now: int | None, strict: bool = False) -> Typed:
+    """The good rows with `kept` and the added columns, and every fault in order.
+
+    With no `now` there is no limit on skew. If `strict`, the first fault is raised and the others are not explained.
+    """
+    most = 1 if strict else len(piece.places)
     found: dict[int, tuple[str, str]] = {}
 
     def note(column: str, faults: Faults) -> None:
@@ -70,14 +75,14 @@ def type_piece(shape: Shape, piece: Piece, kept: Sequence[str], now: int | None)
 
     def column(name: str, kind: str | None) -> pl.Series:
         values = piece.columns[name]
-        typed, faults = cast(values, kind, shape) if kind else cast_times(values, shape)
+        typed, faults = cast(values, kind, shape, most) if kind else cast_times(values, shape, most)
         note(name, faults)
         return typed
 
     columns = {name: column(name, shape.schema[name]) for name in kept}
     times = column(shape.time, None)
     times = columns[TIME] = times if piece.deleted_at is None else times.fill_null(piece.deleted_at)
-    note(shape.time, _missing(times, "the time is missing") | _ahead(times, now, shape))
+    note(shape.time, _missing(times, most) | _ahead(times, now, shape, most))
     if shape.available:
         columns[AVAILABLE] = column(shape.available, None).fill_null(times)
     if shape.key:
@@ -87,23 +92,26 @@ def type_piece(shape: Shape, piece: Piece, kept: Sequence[str], now: int | None)
             columns[DELETED] |= column(DELETED, "bool")
 
     frame = pl.DataFrame(columns)
+    faults = piece.faults + [Fault(int(piece.places[row]), *fault) for row, fault in found.items()]
+    faults.sort(key=attrgetter("place"))
+    if strict and faults:
+        raise piece.error(faults[0])
     if not found:
-        return Typed(frame, piece.places, sorted(piece.faults))
+        return Typed(frame, piece.places, faults)
     good = np.ones(len(frame), dtype=bool)
     good[list(found)] = False
-    faults = [Fault(int(piece.places[row]), *fault) for row, fault in found.items()]
-    return Typed(frame.filter(good), piece.places[good], sorted(piece.faults + faults))
+    return Typed(frame.filter(good), piece.places[good], faults)
 
 
-def _missing(times: pl.Series, cause: str) -> Faults:
-    return dict.fromkeys(times.is_null().arg_true().to_list(), cause) if times.has_nulls() else {}
+def _missing(times: pl.Series, most: int) -> Faults:
+    return dict.fromkeys(times.is_null().arg_true()[:most], "the time is missing") if times.has_nulls() else {}
 
 
-def _ahead(times: pl.Series, now: int | None, shape: Shape) -> Faults:
+def _ahead(times: pl.Series, now: int | None, shape: Shape, most: int) -> Faults:
     newest = times.max()
     if now is None or not isinstance(newest, int) or newest <= now + shape.max_skew:
         return {}
-    rows = (times > now + shape.max_skew).arg_true()
+    rows = (times > now + shape.max_skew).arg_true()[:most]
     cause = f"is more than max_skew={format_duration(shape.max_skew)!r} ahead of the clock"
     cause += f"; it was read with unit={shape.unit!r}" if shape.unit else f"; check tz={shape.tz!r}"
     return {row: f"{format_instant(time)} {cause}" for row, time in zip(rows, times.gather(rows), strict=True)}
@@ -128,5 +136,5 @@ def find_column(name: str, header: Sequence[str], origin: str) -> int | None:
 def absent(shape: Shape, name: str, present: Iterable[str], origin: str) -> InputError:
     """The error for a declared column that a whole table lacks."""
     others = [each[:60] for each in present if each.strip() and each not in shape.types][:50]
-    hint = nearest(name, others).replace("the choices are", "its other columns are") if others else "it has no others"
-    return InputError(f"{origin} has no column {'.'.join(shape.path(name))!r}: {hint}")
+    hint = f": {nearest(name, others).replace('the choices are', 'its other columns are')}" if others else ""
+    return InputError(f"{origin} has no column {'.'.join(shape.path(name))!r}{hint}")

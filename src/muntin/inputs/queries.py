@@ -22,7 +22,7 @@ _HELD_BYTES = 256 * 2**20
 
 _SPELLINGS = {
     "int": r"^\s*(0|-?[1-9][0-9]*)\s*$",
-    "float": r"^\s*([+-]?(0|[1-9][0-9]{0,14})?(\.[0-9]*)?([eE][+-]?[0-9]{1,2})?|-?inf)\s*$",
+    "float": r"^\s*(-?(0|[1-9][0-9]{0,14})?(\.[0-9]*)?([eE][+-]?[0-9]{1,2})?|-?inf)\s*$",
     "bool": r"^\s*(?i:true|false)\s*$",
 }
 """Text that loses nothing as another type. Leading zeros and long runs of digits are identifiers."""
@@ -42,9 +42,7 @@ def read_queries(
     with ExitStack() as stack:
         size, folder, from_files = 0, None, bool(list_files(data))
         for piece in _pieces(shape, data, chunk_bytes):
-            typed, _, faults = type_piece(shape, piece, list(known), None)
-            if faults:
-                raise piece.error(faults[0])
+            typed = type_piece(shape, piece, list(known), None, strict=True).frame
             frames = [columns.add(piece), typed]
             size += sum(int(frame.estimated_size()) for frame in frames)
             if size <= _HELD_BYTES or not from_files:
@@ -84,36 +82,33 @@ class _Columns:
         self._as_typed = as_typed
         self._dtypes: dict[str, pl.DataType] = {}
         self._could_be: dict[str, list[str]] = {}
-        """For a column of untyped text that has had a value, the types that all its values spell."""
+        """For a column of untyped text, the types that all its values so far spell."""
+        self._filled: set[str] = set()
 
     def add(self, piece: Piece) -> pl.DataFrame:
-        frame = pl.DataFrame(
-            {name: _as_given(each) for name, each in piece.columns.items() if name not in piece.aliases}
-        )
-        for column in frame.iter_columns():
-            name = column.name
-            untyped = name in piece.untyped
-            blank = untyped and column.null_count() == len(column)
-            self._dtypes[name] = _common(self._dtypes.get(name, pl.Null()), pl.Null() if blank else column.dtype)
-            if untyped and not blank and name not in self._as_typed:
-                kinds = self._could_be.get(name, list(_SPELLINGS))
+        columns = {name: _as_given(each) for name, each in piece.columns.items() if name not in piece.aliases}
+        for name, column in columns.items():
+            self._dtypes[name] = _common(self._dtypes.get(name, pl.Null()), column.dtype)
+            if name in piece.untyped and name not in self._as_typed:
+                kinds = self._narrowed(self._could_be.get(name, list(_SPELLINGS)), column.head(100))
                 self._could_be[name] = self._narrowed(kinds, column)
-            elif not blank and column.dtype == pl.String:
+            elif column.dtype == pl.String:
                 self._could_be[name] = []
-        return frame
+            if column.null_count() < len(column) or name not in piece.untyped:
+                self._filled.add(name)
+        return pl.DataFrame(columns)
 
     def finish(self, frame: pl.DataFrame) -> pl.DataFrame:
         columns = {}
         for position, (name, dtype) in enumerate(self._dtypes.items()):
-            if dtype == pl.Null and name == unnamed(position):
+            if name == unnamed(position) and name not in self._filled:
                 continue
             column = frame[name] if name in frame.columns else pl.repeat(None, len(frame), eager=True)
             if dtype == pl.String and column.dtype.is_nested():
                 column = _as_text(column.to_list())
-            column = column.cast(dtype) if dtype != pl.Null else pl.repeat(None, len(frame), eager=True)
-            if kinds := self._could_be.get(name):
-                column = cast(column, kinds[0], self._shape)[0]
-            columns[name] = column
+            kinds = self._could_be.get(name, [])
+            decided = 0 < len(kinds) < len(_SPELLINGS)
+            columns[name] = cast(column.cast(dtype), kinds[0], self._shape, 1)[0] if decided else column.cast(dtype)
         return pl.DataFrame(columns)
 
     def _narrowed(self, kinds: list[str], text: pl.Series) -> list[str]:
@@ -124,7 +119,7 @@ class _Columns:
             if others.is_in(list(MISSING)).all():
                 if len(others) == len(text) - text.null_count() and len(kinds) == len(_SPELLINGS):
                     return kinds
-                if not cast(text, kinds[0], self._shape)[1]:
+                if not cast(text, kinds[0], self._shape, 1)[1]:
                     return [kind for kind in kinds if (kind == "bool") == (kinds[0] == "bool")]
             kinds = kinds[1:]
         return kinds

@@ -106,7 +106,7 @@ def _from_pandas(shape: Shape, data: Any, every: bool) -> pl.DataFrame:
             continue
         try:
             columns.append(pl.from_pandas(column).alias(name))
-        except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
+        except (TypeError, ValueError, OverflowError, ImportError, pl.exceptions.PolarsError):
             columns.append(pl.Series(name, column.astype(object).where(column.notna(), None).tolist(), pl.Object))
     return pl.DataFrame(columns)
 

@@ -10,6 +10,8 @@ from muntin.inputs.shape import Shape
 from muntin.inputs.values import EARLIEST, ISO_BASIC_TIME, ISO_TIME, LATEST, NUMBER, shown
 
 _MICROS = {"s": 1_000_000, "ms": 1_000, "us": 1}
+_FIXED_WIDTH = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(?:\.(\d{3}|\d{6}|\d{9}))?(Z|\+00:00|\+00|)")
+"""Spellings that Polars reads several times faster than ISO 8601 at large."""
 _YEAR_1000 = -30_610_224_000_000_000
 
 
@@ -25,30 +27,35 @@ def read_times(values: pl.Series, shape: Shape) -> pl.Series:
     return _between(micros, EARLIEST, LATEST)
 
 
-def why_not_a_time(value: Any, shape: Shape) -> str:
-    """The cause, and the option that settles it, for a value that `read_times` left null."""
-    text = str(value).strip() if isinstance(value, str | float) or hasattr(value, "year") else shown(value)
-    if NUMBER.fullmatch(text) and shape.unit:
-        return f"{shown(value)} is outside the years 1 to 9999 with unit={shape.unit!r}"
-    if NUMBER.fullmatch(text) and not shape.format:
-        return f"{shown(value)} is a number: say what it counts with unit= ('s', 'ms', 'us' or 'ns')"
+def why_not_times(values: pl.Series, shape: Shape) -> list[str]:
+    """The cause, and the option that settles it, for each value that `read_times` left null."""
+    causes = [_why_not(value, shape) for value in (values.dt.to_string() if values.dtype.is_temporal() else values)]
     if shape.tz != "UTC":
-        alone = pl.Series([text])
-        if not _text(alone, replace(shape, ambiguous="earliest")).has_nulls():
-            return (
-                f"{text!r} happens twice in {shape.tz}, as the clocks go back: "
+        twice = read_times(values, replace(shape, ambiguous="earliest")).is_not_null()
+        for row in read_times(values, replace(shape, tz="UTC")).is_not_null().arg_true():
+            causes[row] = f"{shown(str(values[row]))} " + (
+                f"happens twice in {shape.tz}, as the clocks go back: "
                 "write its offset, or choose with ambiguous='earliest' or 'latest'"
-            )
-        if not _text(alone, replace(shape, tz="UTC")).has_nulls():
-            return (
-                f"{text!r} does not exist in {shape.tz}, as the clocks skip it: "
+                if twice[row]
+                else f"does not exist in {shape.tz}, as the clocks skip it: "
                 "write its offset, or set tz= to the zone it was written in"
             )
+    return causes
+
+
+def _why_not(value: Any, shape: Shape) -> str:
+    text = str(value).strip()
+    if NUMBER.fullmatch(text) and shape.unit:
+        if isinstance(value, str) and "e" in text.lower():
+            return f"{shown(value)} has lost digits, as when a spreadsheet shortens a long number"
+        return f"{text[:60]} is outside the years 1 to 9999 with unit={shape.unit!r}"
+    if NUMBER.fullmatch(text) and not shape.format:
+        return f"{text[:60]} is a number: say what it counts with unit= ('s', 'ms', 'us' or 'ns')"
     if shape.format:
-        return f"{shown(value)} is not a time in format={shape.format!r}, nor in ISO 8601"
+        return f"{shown(text)} is not a time in format={shape.format!r}, nor in ISO 8601"
     if re.match(ISO_TIME, text):
-        return f"{shown(value)} is not a real date and time"
-    return f"{shown(value)} is not an ISO 8601 time: give its spelling with format=, such as '%d/%m/%Y %H:%M'"
+        return f"{shown(text)} is not a real date and time"
+    return f"{shown(text)} is not an ISO 8601 time: give its spelling with format=, such as '%d/%m/%Y %H:%M'"
 
 
 def _nulls(like: pl.Series) -> pl.Series:
@@ -103,17 +110,19 @@ def _text(text: pl.Series, shape: Shape) -> pl.Series:
         micros = _formatted(text, shape.format, shape)
     elif shape.unit and "-" not in first[1:]:
         micros = _numbers(text.cast(pl.Int64, strict=False), shape.unit)
-    elif len(first) == 19 and first[10] in "T ":
-        micros = _formatted(text, f"%Y-%m-%d{first[10]}%H:%M:%S", shape)
+    elif fixed := _FIXED_WIDTH.fullmatch(first):
+        fraction = f".%{len(fixed[2])}f" if fixed[2] else ""
+        spelling = f"%Y-%m-%d{fixed[1]}%H:%M:%S{fraction}{fixed[3]}"
+        micros = _formatted(text, spelling, replace(shape, tz="UTC") if fixed[3] and shape.tz != "UTC" else shape)
     else:
         micros = _formatted(text, "%+", shape)
     if micros.null_count() == text.null_count():
         return micros
     left = (micros.is_null() & text.is_not_null()).arg_true()
     rest = text.gather(left).str.strip_chars()
-    found = _iso(rest, ISO_TIME, shape)
-    if shape.format:
-        found = _formatted(rest, shape.format, shape).fill_null(found)
+    found = _formatted(rest, shape.format or "%+", shape)
+    if found.has_nulls():
+        found = found.fill_null(_iso(rest, ISO_TIME, shape))
     if shape.unit and found.has_nulls():
         found = found.fill_null(_number_text(rest.str.replace(shape.decimal, ".", literal=True), shape.unit))
     if found.has_nulls():
@@ -133,6 +142,7 @@ def _formatted(text: pl.Series, spelling: str, shape: Shape) -> pl.Series:
 def _iso(text: pl.Series, pattern: str, shape: Shape) -> pl.Series:
     part = [pl.col(str(group)) for group in range(1, 9)]
     year, month, day, hour, minute, second, fraction = (each.fill_null("00") for each in part[:7])
+    month, day, hour = (each.str.zfill(2) for each in (month, day, hour))
     offset = part[7].str.replace(":", "").str.replace("^[ZzU].*", "+00").str.pad_end(5, "0")
     minutes = offset.str.slice(1, 2).cast(pl.Int64) * 60 + offset.str.slice(3).cast(pl.Int64)
     parts = text.str.extract_groups(pattern).struct.unnest()

@@ -25,8 +25,8 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "non
 BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
 
 ISO_TIME = (
-    r"^([0-9]{4})-([0-9]{2})-([0-9]{2})"
-    r"(?:[Tt ]([0-9]{2}):([0-9]{2})(?::([0-9]{2})(?:[.,]([0-9]+))?)? ?([Zz]|UTC|[+-][0-9]{2}(?::?[0-5][0-9])?)?)?$"
+    r"^([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})"
+    r"(?:[Tt ]([0-9]{1,2}):([0-9]{2})(?::([0-9]{2})(?:[.,]([0-9]+))?)? ?([Zz]|UTC|[+-][0-9]{2}(?::?[0-5][0-9])?)?)?$"
 )
 ISO_BASIC_TIME = (
     r"^([0-9]{4})([0-9]{2})([0-9]{2})"
@@ -47,7 +47,7 @@ def convert(value: Any, kind: str, tz: str = "UTC") -> Any:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return None
     if isinstance(value, str) and kind != "str":
-        value = value.strip()
+        value = value.strip().replace("\N{MINUS SIGN}", "-") if kind in ("int", "float") else value.strip()
         if value.lower() in MISSING:
             return None
     if kind == "datetime":
@@ -112,7 +112,7 @@ def _iso(text: str) -> datetime | None:
     year, month, day, hour, minute, second, fraction = (part or "00" for part in match.groups()[:7])
     offset = "Z" if match[8] in ("z", "UTC") else match[8] or ""
     try:
-        return datetime.fromisoformat(f"{year}-{month}-{day}T{hour}:{minute}:{second}.{fraction}{offset}")
+        return datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}:{minute}:{second}.{fraction}{offset}")
     except ValueError:
         return None
 
@@ -126,9 +126,7 @@ def _text(value: Any) -> str:
     if not isinstance(value, str | bytes | UUID):
         raise InputError(f"{shown(value)} is not text")
     try:
-        text = (
-            value.decode() if isinstance(value, bytes) else str.__str__(value) if isinstance(value, str) else str(value)
-        )
+        text = value.decode() if isinstance(value, bytes) else value if isinstance(value, str) else str(value)
         size = len(text.encode())
     except UnicodeError:
         raise InputError(f"{shown(value)} is not valid UTF-8") from None
