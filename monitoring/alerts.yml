@@ -9,7 +9,7 @@ groups:
           summary: A worker does not answer Prometheus, or none is left.
 
       - alert: MuntinPartitionUnavailable
-        expr: max by (partition) (muntin_partition_ready) == 0
+        expr: min by (partition) (muntin_partition_ready) == 0
         for: 5m
         labels: {severity: page}
         annotations:

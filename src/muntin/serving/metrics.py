@@ -1,9 +1,9 @@
 """Every metric. Labels are bounded by the declaration (sources, features), the partitions and the routes."""
 
+import collections
 import time
-from collections import deque
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -39,8 +39,6 @@ REPLAYED_QUERIES = _counter("replayed_queries", "Simulated queries answered from
 REPLAY_BATCHES = _histogram("replay_batch_seconds", "Time to process one batch of the replay topic.", _SLOW)
 PUBLISHED = _counter("published_records", "Changed entities written to output topics.")
 REQUESTS = _histogram("request_seconds", "Time to answer an HTTP request.", _QUICK, "route", "status")
-SERVED = _counter("served_values", "Values served, by feature.", "feature")
-NULLS = _counter("null_values", "Null values served, by feature.", "feature")
 OVERFLOWS = _counter("sketch_overflows", "Values read from a Bloom filter that is past its capacity.", "feature")
 UNLOGGED = _counter("unlogged_rows", "Sampled rows that could not be written to the log of served values.")
 
@@ -54,13 +52,33 @@ class DeadLetter(NamedTuple):
     cause: str
 
 
-RECENT_DEAD_LETTERS: deque[DeadLetter] = deque(maxlen=20)
+RECENT_DEAD_LETTERS: collections.deque[DeadLetter] = collections.deque(maxlen=20)
 
 
 def dead_letter(source: str, origin: str, cause: str) -> None:
     """Count a bad record, and remember it for the console."""
     DEAD_LETTERS.labels(source).inc()
     RECENT_DEAD_LETTERS.append(DeadLetter(time.time(), source, origin, cause[:300]))
+
+
+class Values:
+    """Served and null values by feature. Plain tallies, since a locked counter for each would slow every request."""
+
+    def __init__(self, features: Iterable[str]) -> None:
+        self._served = collections.Counter(dict.fromkeys(features, 0))
+        self._nulls = self._served.copy()
+
+    def count(self, rows: list[dict[str, Any]]) -> None:
+        for row in rows:
+            self._served.update(row.keys())
+            self._nulls.update([name for name, value in row.items() if value is None])
+
+    def collect(self) -> Iterator[Metric]:
+        for kind, tally in (("served", self._served), ("null", self._nulls)):
+            family = CounterMetricFamily(f"muntin_{kind}_values", f"{kind.title()} values.", labels=["feature"])
+            for feature, count in list(tally.items()):
+                family.add_metric([feature], count)
+            yield family
 
 
 class _Partitions:
@@ -103,15 +121,15 @@ class _Partitions:
         yield from (ready, lag, newest, size, runs, unsaved, late, duplicates, reads)
 
 
-def registry(backend: Backend) -> CollectorRegistry:
+def registry(backend: Backend, values: Values) -> CollectorRegistry:
     """Everything that `/metrics` shows. Series start at zero, so that a first event is a visible increase."""
     for source in backend.plan.sources:
         for metric in (EVENTS, FILTERED, NULL_KEYS, DEAD_LETTERS):
             metric.labels(source)
-    for feature in backend.plan.outputs:
-        for metric in (SERVED, NULLS, OVERFLOWS):
-            metric.labels(feature)
+    for feature in backend.plan.features:
+        OVERFLOWS.labels(feature)
     everything = CollectorRegistry()
     everything.register(_PROCESS)
     everything.register(_Partitions(backend))
+    everything.register(values)
     return everything

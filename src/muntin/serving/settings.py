@@ -22,6 +22,12 @@ def base_url(host: str, port: int) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+def check_token(token: str | None) -> None:
+    conceal(token)
+    if token and not all("!" <= character <= "~" for character in token):
+        raise MuntinError("MUNTIN_TOKEN travels in a header: use only printable ASCII, without spaces")
+
+
 @dataclass(frozen=True)
 class Settings:
     host: str = "127.0.0.1"
@@ -32,11 +38,9 @@ class Settings:
     served_sample: float = 0.01
 
     def __post_init__(self) -> None:
-        conceal(self.token)
+        check_token(self.token)
         if not self.token and not is_loopback(self.host):
             raise MuntinError(
                 f"listening on {self.host!r} would open the features to other machines: "
                 "set MUNTIN_TOKEN to a long random secret, the same for every worker and client"
             )
-        if self.token and not all("!" <= character <= "~" for character in self.token):
-            raise MuntinError("MUNTIN_TOKEN travels in a header: use only printable ASCII, without spaces")
