@@ -1,0 +1,1 @@
+"""SQL expressions: parsed by sqlglot, typed and normalized here, and run by Polars."""
