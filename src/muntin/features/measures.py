@@ -8,7 +8,7 @@ from msgspec import Struct
 SpanKind = Literal["sliding", "hopping", "tumbling", "session", "lifetime", "ahead", "versions"]
 
 
-class Span(Struct, frozen=True, omit_defaults=True):
+class Span(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """The times that a window covers at a query time `T`. Durations are microseconds.
 
     sliding    [floor(T - offset - length), T - offset); a step of 1 makes it exact
@@ -29,7 +29,7 @@ class Span(Struct, frozen=True, omit_defaults=True):
     tz: str = "UTC"
 
 
-class Aggregate(Struct, frozen=True, omit_defaults=True):
+class Aggregate(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """What is computed over a window. `kind` is the name of the function that declared it, or "custom".
 
     `columns`, `where`, `per` and `weight` are expressions. In a plan they are normalized, and each names a column of
@@ -52,7 +52,7 @@ class Aggregate(Struct, frozen=True, omit_defaults=True):
     custom: str = ""
 
 
-class Measure(Struct, frozen=True):
+class Measure(Struct, frozen=True, cache_hash=True):
     """One aggregate over one span: a feature without its name."""
 
     aggregate: Aggregate

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from muntin.columns import key_column
 from muntin.features.measures import Custom, Measure
 
 
@@ -21,3 +22,11 @@ class StateSpec:
     measures: tuple[Measure, ...]
     grace: int
     customs: Mapping[str, Custom] = field(default_factory=dict)
+
+    @property
+    def key_columns(self) -> tuple[str, ...]:
+        return tuple(key_column(part) for part in range(len(self.keys)))
+
+    @property
+    def key_types(self) -> tuple[str, ...]:
+        return tuple(self.types[column] for column in self.key_columns)

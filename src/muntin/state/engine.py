@@ -1,0 +1,222 @@
+"""The engine: one synchronous object for each partition, which applies batches, answers reads and checkpoints."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from muntin.features.measures import Measure
+from muntin.state import layout, runs, snapshots, upkeep
+from muntin.state.blobs import Outbox
+from muntin.state.ingest import Arrivals
+from muntin.state.items import FAR
+from muntin.state.jit import Ints, Mask
+from muntin.state.keys import Keys
+from muntin.state.loads import Load
+from muntin.state.reading import NO_PROBES, Queries, Reading, check_frontier
+from muntin.state.results import Column
+from muntin.state.runs import PageCache
+from muntin.state.shelves import Shelf, Stored, crowded
+from muntin.state.spec import StateSpec
+from muntin.state.storage import Storage
+from muntin.state.tables import Table
+from muntin.state.vault import Vault
+
+__all__ = ["Engine", "PageCache", "Stats", "now_us"]
+
+
+def now_us() -> int:
+    return time.time_ns() // 1000
+
+
+class Stats(NamedTuple):
+    """`late`, `duplicates` and `storage_reads` count from when the engine was opened."""
+
+    bytes: int
+    runs: int
+    late: int
+    duplicates: int
+    newest: dict[str, int]
+    frontier: dict[str, int]
+    storage_reads: int
+
+
+class Engine:
+    """One thread at a time writes. Any number may read beside it, and one may `compact`."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        specs: Iterable[StateSpec],
+        *,
+        cache: PageCache | None = None,
+        clock: Callable[[], int] = now_us,
+    ) -> None:
+        self._specs, self._clock = {spec.id: spec for spec in specs}, clock
+        self._vault = Vault(storage, self._specs, cache or PageCache())
+        self._lane_ids = frozenset(layout.lane_ids(self._specs.values()))
+        self._reading = lru_cache(maxsize=256)(Reading)
+        self._late = self._duplicates = 0
+        if not self._vault.now.started or not self.missing:
+            self.adopt()
+
+    @property
+    def position(self) -> dict[Any, Any] | None:
+        """What the host passed to the last checkpoint."""
+        return self._vault.now.position
+
+    @property
+    def unsaved_bytes(self) -> int:
+        return 8 * sum(run.info.words for shelf in self._vault.now.stock.shelves for run in shelf.unsaved)
+
+    @property
+    def missing(self) -> dict[str, list[Measure]]:
+        """The declared measures whose history is not stored, by state."""
+        return layout.lacking(self._vault.now.stock.series(), self._specs.values())
+
+    def adopt(self) -> None:
+        """Keep the missing measures from now on, with no history."""
+        with self._vault.lock:
+            stock = self._vault.now.stock
+            self._vault.change(stock=stock.holding(stock.new_shelves(self._specs)))
+
+    def apply(self, batches: Mapping[str, pl.DataFrame], fed: Collection[int] | None = None) -> None:
+        """Take some states' batches, all or none. They can be read at once, and are durable after a checkpoint.
+
+        `fed` is `layout.lane_ids` of the declaration that made them, if that may not be ours. Lanes that it or we do
+        not declare miss these events, so they are retired.
+        """
+        vault, lanes = self._vault, self._lane_ids if fed is None else self._lane_ids.intersection(fed)
+        stock, built, taken = vault.now.stock.fed_only(lanes, self._specs), {}, []
+        for state, frame in batches.items():
+            if state in self._specs and frame.height:
+                spec = self._specs[state]
+                taken.append(
+                    Arrivals(spec, frame, stock.of(state), stock.frontier(state), vault.now.erased, self._seen)
+                )
+                stock = stock.advanced(spec, taken[-1].newest, self._clock())
+                for shelf, table in taken[-1].tables():
+                    built[shelf.id] = self._unsaved_with(shelf, table, stock.frontier(state))
+        with vault.lock:  # a merge may have changed the saved runs meanwhile
+            now = vault.now.stock.fed_only(lanes, self._specs).reached(stock.progress)
+            grown = [replace(shelf, unsaved=built[shelf.id]) for shelf in now.shelves if shelf.id in built]
+            vault.change(stock=now.holding(grown), started=True)
+        self._late += sum(arrivals.late for arrivals in taken)
+        self._duplicates += sum(arrivals.duplicates for arrivals in taken)
+
+    def _unsaved_with(self, shelf: Shelf, table: Table, frontier: int) -> tuple[runs.Run, ...]:
+        held = [*shelf.unsaved, *filter(None, [shelf.build(table, frontier, None)])]
+        if many := crowded(held, 2):
+            merged = shelf.merge(many, frontier, self._vault.blobs, None)
+            held = [run for run in (*held, merged) if run and run not in many]
+        return tuple(held)
+
+    def _seen(self, shelf: Shelf, keys: Keys, times: Ints) -> Mask:
+        seen = np.zeros(len(keys), np.bool_)
+        seen[self._stored([shelf], keys, times).times(0, times, times + 1, FAR)[0]] = True
+        return seen
+
+    def _stored(self, shelves: Sequence[Shelf], keys: Keys, times: Ints) -> Stored:
+        return Stored(shelves, Queries.of(keys, times), self._vault.blobs, self._vault.cache)
+
+    def advance(self, state: str, newest: int) -> None:
+        """Learn of an event that went to another partition, so that an idle one expires too."""
+        with self._vault.lock:
+            self._vault.change(stock=self._vault.now.stock.advanced(self._specs[state], newest, self._clock()))
+
+    def checkpoint(self, position: dict[Any, Any] | None = None) -> None:
+        """Make all that was applied durable, in one atomic step with the host's position in its input."""
+        vault = self._vault
+        stock, outbox = vault.now.stock, vault.outbox()
+        saved = [
+            (shelf, self._saved(shelf, stock.frontier(shelf.state), outbox)) for shelf in stock.shelves if shelf.unsaved
+        ]
+        with vault.lock:
+            stock = vault.now.stock
+            for shelf, run in saved:
+                stock = stock.swapped(shelf.id, shelf.unsaved, run)
+            vault.commit(outbox, stock=stock, saved_progress=stock.progress, position=position)
+
+    def _saved(self, shelf: Shelf, frontier: int, outbox: Outbox) -> runs.Run | None:
+        if len(shelf.unsaved) == 1:
+            return runs.save(shelf.unsaved[0], outbox)
+        return shelf.merge(shelf.unsaved, frontier, self._vault.blobs, outbox)
+
+    def rollback(self) -> None:
+        """Forget what was applied since the last checkpoint."""
+        with self._vault.lock:
+            now = self._vault.now
+            shelves = tuple(replace(shelf, unsaved=()) for shelf in now.stock.shelves)
+            self._vault.change(stock=replace(now.stock, shelves=shelves, progress=now.saved_progress))
+
+    def compact(self, fully: bool = False) -> bool:
+        """Do one merge that is due, or with `fully` leave one run on each shelf. False when there was none to do."""
+        merged = upkeep.compact(self._vault, fully=fully)
+        self._vault.tidy()
+        return merged
+
+    def load(self, job: str, only_missing: bool = False) -> Load:
+        return Load(self._vault, self._specs, self._clock, self._seen, job, only_missing)
+
+    def drop_unused(self) -> None:
+        """Delete the series that are retired."""
+        with self._vault.merging, self._vault.lock:
+            stock = self._vault.now.stock
+            self._vault.commit(stock=replace(stock, shelves=tuple(s for s in stock.shelves if not s.series.unused)))
+
+    def erase(self, names: Sequence[str], keys: Keys, until: int) -> None:
+        """Remove entities from every state with these key names, for good: their events up to `until` stay out."""
+        upkeep.erase(self._vault, tuple(names), keys, until)
+
+    def read(
+        self,
+        state: str,
+        measures: Sequence[Measure],
+        keys: Keys,
+        times: Ints,
+        probes: Mapping[str, pl.Series] = NO_PROBES,
+    ) -> list[Column]:
+        """One column for each measure, with a value for each key and time."""
+        stock, queries = self._vault.now.stock, Queries.of(keys, times)
+        check_frontier(stock.frontier(state), measures, queries.times)
+        shelves = stock.of(state)
+        reading = self._reading(self._specs[state], tuple(shelf.series for shelf in shelves), tuple(measures))
+        return reading.answer(Stored(shelves, queries, self._vault.blobs, self._vault.cache), queries, probes)
+
+    def moments(self, state: str, keys: Keys, since: Ints | None = None) -> tuple[Ints, Ints]:
+        """Pairs of (index of a key, time of one of its rows or panes). With `since`, which is far cheaper for a busy
+        entity, only some of those from each key's time on: always the first."""
+        shelves = [shelf for shelf in self._vault.now.stock.of(state) if shelf.series.live]
+        lo = np.full(len(keys), -FAR) if since is None else since
+        stored, hi = self._stored(shelves, keys, lo), np.full(len(keys), FAR)
+        found = [stored.times(index, lo, hi, 1 if since is None else FAR) for index in range(len(shelves))]
+        owners, times = np.concatenate([np.empty((2, 0), np.int64), *found], axis=1)
+        return owners, times
+
+    def entities(self, state: str) -> Iterator[pl.DataFrame]:
+        """The key columns of every entity that has anything stored, a part at a time."""
+        spec, shelves = self._specs[state], [s for s in self._vault.now.stock.of(state) if s.series.live and s.runs]
+        for span in runs.hash_ranges([run for shelf in shelves for run in shelf.runs]) if shelves else ():
+            found = [runs.scan(shelf.runs, self._vault.blobs, span, shelf.family.row_size, FAR)[0] for shelf in shelves]
+            frame = pl.concat(keys.to_frame(spec.key_columns, spec.key_types) for keys in found)
+            if frame.height:
+                yield frame[Keys.of_batch(spec, frame).firsts()] if spec.keys else pl.DataFrame(height=1)
+
+    def export(self, state: str, keys: Keys) -> list[bytes]:
+        """Each entity's whole state, for `snapshots.read`."""
+        stock, times = self._vault.now.stock, np.zeros(len(keys), np.int64)
+        shelves = [shelf for shelf in stock.of(state) if shelf.series.live]
+        return snapshots.export(self._stored(shelves, keys, times), stock.frontier(state))
+
+    def stats(self) -> Stats:
+        stock = self._vault.now.stock
+        words = [run.info.words for shelf in stock.shelves for run in shelf.runs]
+        newest = {state: progress.newest for state, progress in stock.progress.items()}
+        frontier = {state: progress.frontier for state, progress in stock.progress.items()}
+        return Stats(
+            8 * sum(words), len(words), self._late, self._duplicates, newest, frontier, self._vault.blobs.reads
+        )

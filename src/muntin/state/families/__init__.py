@@ -1,0 +1,1 @@
+"""The few kinds of accumulator that every aggregate is built from."""

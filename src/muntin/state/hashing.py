@@ -1,0 +1,154 @@
+"""Hashes of encoded values, and telling equal values apart from different ones."""
+
+import numpy as np
+
+from muntin.state.encoding import MORE, text_byte, text_size
+from muntin.state.jit import Ints, Mask, empty, kernel, plus, shift_right, step, times, zeros
+from muntin.state.ragged import Ragged, compare
+
+SEED = 0x6D756E74
+
+_C1, _C2 = 0x87C37B91114253D5 - (1 << 64), 0x4CF5AD432745937F
+_M1, _M2 = 0xFF51AFD7ED558CCD - (1 << 64), 0xC4CEB9FE1A85EC53 - (1 << 64)
+
+
+def hashes(rows: Ragged) -> Ints:
+    """`mmh3.hash64(row, SEED)[0]` for each row. The library takes one value a call, which costs more than ingest."""
+    out = empty(len(rows))
+    _murmur(rows.words, rows.offsets, out)
+    return out
+
+
+def kafka_hashes(keys: Ragged, is_text: Mask) -> Ints:
+    """Kafka's murmur2 of each key's text."""
+    out, text = empty(len(keys)), empty(24 * int(keys.sizes.max(initial=0)))
+    _kafka_hashes(keys.words, keys.offsets, is_text, text, out)
+    return out
+
+
+def intern(rows: Ragged, hashed: Ints) -> tuple[Ints, Ints]:
+    """A number for each row, shared by equal rows and counted from 0, and the first row that has each number."""
+    ids, firsts = empty(len(rows)), empty(len(rows))
+    count = _intern(rows.words, rows.offsets, hashed, _slots(len(rows)), ids, firsts)
+    return ids, firsts[:count]
+
+
+def locate(rows: Ragged, hashed: Ints, known: Ragged, known_hashes: Ints) -> Ints:
+    """For each row, the equal one among the distinct rows of `known`, or -1."""
+    slots, found = _slots(2 * len(known)), empty(len(rows))
+    _intern(known.words, known.offsets, known_hashes, slots, empty(len(known)), empty(len(known)))
+    _locate(rows.words, rows.offsets, hashed, known.words, known.offsets, slots, found)
+    return found
+
+
+def _slots(rows: int) -> Ints:
+    """An open hash table. A slot holds the top half of a hash over a row number plus one."""
+    return zeros(1 << (rows + rows // 4).bit_length())
+
+
+@step
+def scramble(word: int) -> int:
+    word = times(word ^ shift_right(word, 33), _M1)
+    word = times(word ^ shift_right(word, 33), _M2)
+    return word ^ shift_right(word, 33)
+
+
+@step
+def _rotate(word: int, bits: int) -> int:
+    return (word << bits) | shift_right(word, 64 - bits)
+
+
+@kernel
+def _murmur(words: Ints, offsets: Ints, out: Ints) -> None:
+    for row in range(len(out)):
+        start, end = offsets[row], offsets[row + 1]
+        h1 = h2 = SEED
+        for at in range(start, end, 2):
+            h1 ^= times(_rotate(times(words[at], _C1), 31), _C2)
+            if at + 1 < end:
+                h1 = plus(times(plus(_rotate(h1, 27), h2), 5), 0x52DCE729)
+                h2 ^= times(_rotate(times(words[at + 1], _C2), 33), _C1)
+                h2 = plus(times(plus(_rotate(h2, 31), h1), 5), 0x38495AB5)
+        h2 ^= 8 * (end - start)
+        h1 = plus(h1 ^ 8 * (end - start), h2)
+        out[row] = plus(scramble(h1), scramble(plus(h2, h1)))
+
+
+@step
+def _spell(words: Ints, at: int, is_text: Mask, text: Ints) -> int:
+    """Write a key's text, a byte to a word. Returns its length."""
+    size = 0
+    for part in range(len(is_text)):
+        if part:
+            text[size] = 0
+            size += 1
+        used = MORE
+        while is_text[part] and used == MORE:
+            used = text_size(words[at])
+            for i in range(min(used, 7)):
+                text[size] = text_byte(words[at], i)
+                size += 1
+            at += 1
+        if not is_text[part]:
+            text[size] = ord("-")
+            rest = np.uint64(times(words[at], -1 if words[at] < 0 else 1))
+            digits = 1
+            while digits < 19 and rest >= np.uint64(10**digits):
+                digits += 1
+            size += digits + (words[at] < 0)
+            for i in range(digits):
+                text[size - 1 - i] = ord("0") + np.int64(rest % np.uint64(10))
+                rest //= np.uint64(10)
+            at += 1
+    return size
+
+
+@kernel
+def _kafka_hashes(words: Ints, offsets: Ints, is_text: Mask, text: Ints, out: Ints) -> None:
+    factor, low = 0x5BD1E995, 0xFFFFFFFF
+    for row in range(len(out)):
+        size = _spell(words, offsets[row], is_text, text)
+        hashed = 0x9747B28C ^ size
+        for at in range(0, size - 3, 4):
+            block = (text[at] | text[at + 1] << 8 | text[at + 2] << 16 | text[at + 3] << 24) * factor & low
+            hashed = (hashed * factor ^ (block ^ block >> 24) * factor) & low
+        for i in range(size & 3):
+            hashed ^= text[(size & ~3) + i] << 8 * i
+        if size & 3:
+            hashed = hashed * factor & low
+        hashed = (hashed ^ hashed >> 13) * factor & low
+        out[row] = (hashed ^ hashed >> 15) & 0x7FFFFFFF
+
+
+@step
+def _probe(slots: Ints, hashed: int, words: Ints, start: int, size: int, known: Ints, offsets: Ints) -> int:
+    """The slot that holds this row, or the empty one where it belongs."""
+    slot = hashed & (len(slots) - 1)
+    while slots[slot]:
+        if (slots[slot] ^ hashed) >> 32 == 0:
+            row = (slots[slot] & 0xFFFFFFFF) - 1
+            if compare(words, start, size, known, offsets[row], offsets[row + 1] - offsets[row]) == 0:
+                break
+        slot = (slot + 1) & (len(slots) - 1)
+    return slot
+
+
+@kernel
+def _intern(words: Ints, offsets: Ints, hashed: Ints, slots: Ints, ids: Ints, firsts: Ints) -> int:
+    count = 0
+    for row in range(len(ids)):
+        slot = _probe(slots, hashed[row], words, offsets[row], offsets[row + 1] - offsets[row], words, offsets)
+        if slots[slot]:
+            ids[row] = ids[(slots[slot] & 0xFFFFFFFF) - 1]
+        else:
+            slots[slot] = (hashed[row] >> 32 << 32) | (row + 1)
+            ids[row], firsts[count] = count, row
+            count += 1
+    return count
+
+
+@kernel
+def _locate(words: Ints, offsets: Ints, hashed: Ints, known: Ints, bounds: Ints, slots: Ints, found: Ints) -> None:
+    for row in range(len(found)):
+        slot = _probe(slots, hashed[row], words, offsets[row], offsets[row + 1] - offsets[row], known, bounds)
+        found[row] = np.int64(slots[slot] & 0xFFFFFFFF) - 1

@@ -1,0 +1,69 @@
+"""How kernels are compiled, and the few machine operations that Numba does not spell.
+
+Kernels work on arrays of 64-bit words; a float travels as its bits. They take plain arrays, and leave large
+allocations to NumPy, which keeps both their calls and their compilation quick.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_WORD = ir.IntType(64)
+
+
+def kernel(function: _F, *, nogil: bool = True) -> _F:
+    """Compile on first use and cache on disk. Without reference counts a kernel cannot allocate, but calls are free."""
+    return cast(_F, njit(cache=True, nogil=nogil, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)(function))
+
+
+def step(function: _F) -> _F:
+    """A part of a kernel, never called from Python."""
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return cast(_F, njit(error_model="numpy", **options)(function))
+
+
+def _operation(signature: Any, emit: Callable[..., Any]) -> Callable[..., Any]:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return emit(builder, *args)
+
+    def unary(typer: Any, a: Any) -> Any:
+        return signature, generate
+
+    def binary(typer: Any, a: Any, b: Any) -> Any:
+        return signature, generate
+
+    return intrinsic(unary if len(signature.args) == 1 else binary)
+
+
+_int, _float = types.int64, types.float64
+
+as_float = _operation(_float(_int), lambda builder, word: builder.bitcast(word, ir.DoubleType()))
+as_word = _operation(_int(_float), lambda builder, value: builder.bitcast(value, _WORD))
+peek = _operation(_int(_int), lambda builder, at: builder.load(builder.inttoptr(at, _WORD.as_pointer()), align=1))
+swap_bytes = _operation(_int(_int), lambda builder, word: builder.bswap(word))
+count_ones = _operation(_int(_int), lambda builder, word: builder.ctpop(word))
+leading_zeros = _operation(_int(_int), lambda builder, word: builder.ctlz(word, ir.IntType(1)(0)))
+shift_right = _operation(_int(_int, _int), lambda builder, word, bits: builder.lshr(word, bits))
+"""`>>` for a word read as unsigned."""
+plus = _operation(_int(_int, _int), lambda builder, a, b: builder.add(a, b))
+"""`+` that may wrap around. Numba's own promises the compiler that it never does."""
+times = _operation(_int(_int, _int), lambda builder, a, b: builder.mul(a, b))
+"""`*` that may wrap around."""
+
+
+def empty(size: int) -> Ints:
+    return np.empty(size, np.int64)
+
+
+def zeros(size: int) -> Ints:
+    return np.zeros(size, np.int64)

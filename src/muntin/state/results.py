@@ -1,0 +1,67 @@
+"""One feature's values for many queries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from muntin.state.encoding import with_nulls
+from muntin.state.jit import Ints, Mask
+
+
+@dataclass(slots=True)
+class Column:
+    """Plain numbers stay in NumPy, where a small read costs a fraction of what it does in Polars."""
+
+    values: NDArray[Any] | pl.Series
+    valid: Mask | None = None
+    overflowed: Mask | None = None
+    """For a Bloom filter: where it held more values than its capacity."""
+
+    @property
+    def overflows(self) -> int:
+        return 0 if self.overflowed is None else int(self.overflowed.sum())
+
+    def take(self, rows: Ints) -> "Column":
+        valid, overflowed = self.valid, self.overflowed
+        return Column(
+            self.values[rows], None if valid is None else valid[rows], None if overflowed is None else overflowed[rows]
+        )
+
+    def to_list(self) -> list[Any]:
+        values = self.values.to_list() if isinstance(self.values, pl.Series) else self.values.tolist()
+        if self.valid is None:
+            return values
+        return [value if valid else None for value, valid in zip(values, self.valid.tolist(), strict=True)]
+
+    def to_series(self) -> pl.Series:
+        series = pl.Series("", self.values)
+        return series if self.valid is None else with_nulls(series, self.valid)
+
+
+def floats(values: NDArray[np.float64], valid: Mask | bool = True) -> Column:
+    """NaN, which only infinities can cause, is null."""
+    return Column(values, (values == values) & valid)
+
+
+def concat(parts: Sequence[Column]) -> Column:
+    if len(parts) == 1:
+        return parts[0]
+    series = pl.concat([part.to_series().to_frame("v") for part in parts], how="vertical_relaxed").to_series()
+    overflowed = [part.overflowed for part in parts if part.overflowed is not None]
+    return Column(series, None, np.concatenate(overflowed) if overflowed else None)
+
+
+def lists(values: pl.Series, bounds: Ints) -> pl.Series:
+    """The values between each two bounds as one list."""
+    import pyarrow as pa
+
+    flat = values.rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
+    return pl.Series(pa.LargeListArray.from_arrays(bounds, flat))
+
+
+def structs(**fields: pl.Series) -> pl.Series:
+    return pl.DataFrame(fields).to_struct()

@@ -1,0 +1,191 @@
+"""Runs: immutable tables in pages, in memory or in storage."""
+
+import os
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from threading import Lock
+
+import numpy as np
+from msgspec import Struct
+
+from muntin.state import items as item
+from muntin.state import walk
+from muntin.state.blobs import Blobs, Outbox, part_keys
+from muntin.state.families.base import Family
+from muntin.state.items import FAR
+from muntin.state.jit import Ints
+from muntin.state.keys import Keys
+from muntin.state.pages import paginate
+from muntin.state.ragged import Ragged, concat
+from muntin.state.tables import Table
+
+PREFIX = b"r"
+ID_SIZE = 12
+
+_MERGE_STEP = 1 << 19
+"""A merge takes about this many words into memory at a time."""
+
+
+def new_id() -> bytes:
+    """Never used twice, even by two owners of a partition; and rising, which spares RocksDB from rewriting runs."""
+    return time.time_ns().to_bytes(8) + os.urandom(ID_SIZE - 8)
+
+
+class RunInfo(Struct, frozen=True, array_like=True):
+    id: bytes
+    words: int
+    oldest: int
+    newest: int
+
+
+class Run:
+    """Its index is the directory's size, each directory page's first hash, number and weight, and each page's size."""
+
+    def __init__(self, info: RunInfo, index: Ints, memory: Ragged | None = None) -> None:
+        self.info, self.index, self.memory = info, index, memory
+        self.firsts, self.directory, self.weights = index[1 : 1 + 3 * index[0]].reshape(3, -1)
+        sizes = index[1 + 3 * index[0] :]
+        self.table = np.zeros((len(sizes), 2), np.int64)
+        """Each page's address, or 0 while it is not in memory, and its size."""
+        self.table[:, 1] = sizes
+        if memory is not None:
+            self.table[:, 0] = memory.words.ctypes.data + 8 * memory.starts
+        self.described = self.describe(self.table)
+
+    @classmethod
+    def open(cls, info: RunInfo, blobs: Blobs) -> "Run":
+        return cls(info, np.frombuffer(blobs.get([PREFIX + info.id])[0], np.int64))
+
+    def describe(self, table: Ints) -> tuple[int, ...]:
+        """This run as `walk` takes it."""
+        addresses = (array.ctypes.data for array in (table, self.firsts, self.directory))
+        return *addresses, len(self.firsts), self.info.oldest, self.info.newest
+
+    def between(self, first: int, last: int) -> slice:
+        """The part of the directory that may hold the hashes from one to another."""
+        lo, hi = self.firsts.searchsorted([first, last], "right")
+        return slice(max(lo - 1, 0), hi)
+
+    def stored_keys(self) -> list[bytes]:
+        sizes = enumerate(self.table[:, 1].tolist())
+        pages = [key for page, size in sizes for key in part_keys(page_key(self.info.id, page), 8 * size)]
+        return part_keys(PREFIX + self.info.id, self.index.nbytes) + pages
+
+
+def page_key(run: bytes, page: int) -> bytes:
+    return b"%b%bp%b" % (PREFIX, run, page.to_bytes(4))
+
+
+def build(tables: Iterable[Table], family: Family, outbox: Outbox | None) -> Run | None:
+    """A run of tables that follow each other in hash order: in memory, or else sent to the outbox."""
+    run, count, oldest, newest = new_id(), 0, FAR, -FAR
+    held, columns = [], []
+    for table in tables:
+        if not len(table.items):
+            continue
+        pages, firsts, weights = paginate(table, family, count)
+        if outbox is None:
+            held.append(pages)
+        else:
+            _put_pages(run, count, pages, outbox)
+        count += len(pages)
+        columns.append((firsts, np.arange(count - len(firsts), count), weights, pages.sizes))
+        times = item.times_of(table.items)
+        oldest, newest = min(oldest, int(times.min())), max(newest, int(times.max()))
+    if not count:
+        return None
+    firsts, directory, weights, sizes = map(np.concatenate, zip(*columns, strict=True))
+    index = np.concatenate([[len(firsts)], firsts, directory, weights, sizes])
+    if outbox is not None:
+        outbox.put(PREFIX + run, index.tobytes())
+    return Run(RunInfo(run, int(sizes.sum()), oldest, newest), index, concat(held) if held else None)
+
+
+def save(run: Run, outbox: Outbox) -> Run:
+    """Send a run that is in memory to the outbox as it is."""
+    assert run.memory is not None
+    info = RunInfo(new_id(), run.info.words, run.info.oldest, run.info.newest)
+    _put_pages(info.id, 0, run.memory, outbox)
+    outbox.put(PREFIX + info.id, run.index.tobytes())
+    return Run(info, run.index)
+
+
+def _put_pages(run: bytes, first: int, pages: Ragged, outbox: Outbox) -> None:
+    data = pages.words.data.cast("B")
+    for page, (start, end) in enumerate(pairwise((8 * pages.offsets).tolist()), first):
+        outbox.put(page_key(run, page), data[start:end])
+
+
+def hash_ranges(runs: Sequence[Run]) -> Iterator[tuple[int, int, int]]:
+    """Ranges that split the runs into steps of a merge: the first and last hash of each, and the most words in it."""
+    firsts = np.concatenate([run.firsts for run in runs])
+    order = firsts.argsort()
+    total = np.concatenate([run.weights for run in runs])[order].cumsum()
+    cuts = np.unique(firsts[order][1:][np.diff(total // _MERGE_STEP) > 0]).tolist()
+    for first, after in zip([-(1 << 63), *cuts], [*cuts, 1 << 63], strict=True):
+        yield first, after - 1, sum(int(run.weights[run.between(first, after - 1)].sum()) for run in runs)
+
+
+def scan(
+    runs: Sequence[Run], blobs: Blobs, span: tuple[int, int, int], row_size: int, detail: int = walk.BASE
+) -> tuple[Keys, Ints, Ragged]:
+    """Every run's entries in one of `hash_ranges`: their keys, bounds and items. It leaves the page cache alone."""
+    tables = [run.table if run.memory is not None else run.table * (0, 1) for run in runs]
+    described = np.array([run.describe(table) for run, table in zip(runs, tables, strict=True)], np.int64).reshape(
+        -1, 6
+    )
+    first, last, room = span
+    held: list[memoryview] = []
+    stored = [(index, run) for index, run in enumerate(runs) if run.memory is None]
+    wanted = [(index, page) for index, run in stored for page in run.directory[run.between(first, last)].tolist()]
+    while True:
+        held += blobs.get([page_key(runs[index].info.id, page) for index, page in wanted])
+        for (index, page), data in zip(wanted, held[len(held) - len(wanted) :], strict=True):
+            tables[index][page, 0] = _address(data)
+        out = walk.Output.with_room(room + 1)
+        walk.scan(described, first, last, row_size, detail, *out)
+        if not (wanted := list(map(tuple, out.missing_pages().tolist()))):
+            assert not out.full
+            hashes, bounds, keys = out.found()
+            return Keys(keys, hashes), bounds, out.items()
+
+
+def _address(data: memoryview) -> int:
+    return int(np.frombuffer(data, np.int64).ctypes.data)
+
+
+class PageCache:
+    """Pages in memory for reads, shared by any number of engines. The first in is the first out."""
+
+    def __init__(self, capacity: int = 128 << 20) -> None:
+        self.capacity, self.size = capacity, 0
+        self._pages: OrderedDict[tuple[int, int], tuple[Ints, memoryview]] = OrderedDict()
+        self._lock = Lock()
+
+    def load(self, wanted: Sequence[tuple[Run, int]], get: Callable[[list[bytes]], list[memoryview]]) -> None:
+        """It may go over its capacity until `trim`, so that one read always fits."""
+        found = get([page_key(run.info.id, page) for run, page in wanted])
+        with self._lock:
+            for (run, page), data in zip(wanted, found, strict=True):
+                if (id(run.table), page) not in self._pages:
+                    self._pages[id(run.table), page] = run.table, data
+                    run.table[page, 0] = _address(data)
+                    self.size += len(data)
+
+    def trim(self) -> None:
+        while self.size > self.capacity:
+            with self._lock:
+                if self._pages:
+                    self._evict(next(iter(self._pages)))
+
+    def forget(self, run: Run) -> None:
+        with self._lock:
+            for page in np.flatnonzero(run.table[:, 0]).tolist():
+                self._evict((id(run.table), page))
+
+    def _evict(self, key: tuple[int, int]) -> None:
+        table, data = self._pages.pop(key)
+        table[key[1], 0] = 0
+        self.size -= len(data)

@@ -1,0 +1,113 @@
+"""Where an engine keeps its bytes: an ordered key-value store with atomic writes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdict, WriteBatch, WriteOptions
+
+from muntin.errors import StateError
+
+Puts = Sequence[tuple[bytes, bytes]]
+
+
+class Storage(Protocol):
+    """`get` may be called from any thread at any time; `write` from any thread, one at a time."""
+
+    def get(self, keys: list[bytes]) -> list[bytes | None]: ...
+
+    def write(self, puts: Puts, deletes: Sequence[bytes]) -> None:
+        """All or nothing, and durable when it returns. At most about 8 MB a call, and 512 KB a value."""
+
+    def keys(self, start: bytes) -> Iterator[bytes]:
+        """In order, from `start`."""
+
+    def purge(self) -> None:
+        """Rid the medium of what was deleted."""
+
+    def close(self) -> None: ...
+
+
+class MemoryStorage:
+    def __init__(self) -> None:
+        self.data: dict[bytes, bytes] = {}
+
+    def get(self, keys: list[bytes]) -> list[bytes | None]:
+        return [self.data.get(key) for key in keys]
+
+    def write(self, puts: Puts, deletes: Sequence[bytes]) -> None:
+        self.data.update(puts)
+        for key in deletes:
+            self.data.pop(key, None)
+
+    def keys(self, start: bytes) -> Iterator[bytes]:
+        return iter(sorted(key for key in self.data if key >= start))
+
+    def purge(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+def rocks_options(write_buffer: int = 32 << 20) -> Options:
+    """The engine caches pages itself and asks only for keys that exist, so: little cache, and no filters."""
+    table = BlockBasedOptions()
+    table.set_block_cache(Cache(1 << 20))
+    table.set_block_size(16 << 10)
+    options = Options(raw_mode=True)
+    options.create_if_missing(True)
+    options.set_block_based_table_factory(table)
+    options.set_compression_type(DBCompressionType.none())
+    options.set_write_buffer_size(write_buffer)
+    options.set_keep_log_file_num(2)
+    options.set_max_open_files(512)
+    return options
+
+
+class RocksStorage:
+    """Without `sync`, a write outlives the process but maybe not the machine."""
+
+    def __init__(self, path: str | Path, *, sync: bool = True, write_buffer: int = 32 << 20) -> None:
+        self.path = Path(path)
+        self._write_options = WriteOptions()
+        self._write_options.sync = sync
+        with self._explained():
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._db: Any = Rdict(str(path), rocks_options(write_buffer))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # rocksdict raises nothing more particular
+            if "LOCK" in str(error) and "lock " in str(error):
+                raise StateError(f"{self.path} is in use: a state directory can be open only once at a time") from None
+            raise StateError(f"the state in {self.path} cannot be used: {error}") from error
+
+    def get(self, keys: list[bytes]) -> list[bytes | None]:
+        with self._explained():
+            return list(self._db.get(keys))
+
+    def write(self, puts: Puts, deletes: Sequence[bytes]) -> None:
+        batch = WriteBatch(raw_mode=True)
+        for key, value in puts:
+            batch.put(key, value)
+        for key in deletes:
+            batch.delete(key)
+        with self._explained():
+            self._db.write(batch, self._write_options)
+
+    def keys(self, start: bytes) -> Iterator[bytes]:
+        with self._explained():
+            yield from self._db.keys(from_key=start)
+
+    def purge(self) -> None:
+        with self._explained():
+            self._db.flush()
+            self._db.compact_range(None, None)
+
+    def close(self) -> None:
+        with self._explained():
+            self._db.close()
