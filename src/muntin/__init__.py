@@ -18,6 +18,7 @@ _EXPORTS = {
     "embedded": "open",
     "replay.simulation": "simulate",
     "serving.client": "Client",
+    "serving.client.asynchronous": "AsyncClient",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 

@@ -16,7 +16,11 @@ COMMANDS = {
     "simulate": "local:simulate",
     "replay": "local:replay",
     "worker": "worker:worker",
+    "serve": "serve:serve",
     "get": "local:get",
+    "verify": "verify:verify",
+    "export": "local:export",
+    "erase": "local:erase",
     "dead-letters": "dead_letters:dead_letters",
 }
 """Each command's `module:function` (or `module:Typer app`), in the order of the help."""

@@ -69,7 +69,6 @@ class Route(Struct):
     """Where a state's entities live, and the query columns that name one."""
 
     columns: list[str]
-    types: list[str]
     features: set[str]
     owners: list[str | None]
     """A base URL for each partition; None stands for the server that was asked."""
@@ -148,5 +147,6 @@ def to_json(value: Any) -> bytes:
         return _encode_json(_rewrite(value, lambda key: str(key).lower() if isinstance(key, bool) else key, _same))
 
 
-def credentials(token: str | None) -> dict[str, str]:
-    return {"Authorization": f"Bearer {token}"} if token else {}
+def headers(token: str | None) -> dict[str, str]:
+    """What the client and the workers send with each request."""
+    return {"Accept": MSGPACK, "Content-Type": MSGPACK} | ({"Authorization": f"Bearer {token}"} if token else {})

@@ -62,7 +62,7 @@ class Calls:
             raise InputError("a client needs the URL of at least one server")
         token = token or os.environ.get("MUNTIN_TOKEN")
         check_token(token)
-        self.headers = {"Accept": wire.MSGPACK, "Content-Type": wire.MSGPACK, **wire.credentials(token)}
+        self.headers = wire.headers(token)
         self._timeout = timeout
         self._routes: list[wire.Route] = []
         self._routes_until = 0.0
@@ -172,8 +172,7 @@ class Calls:
 def _owner(route: wire.Route, row: Row) -> str | None:
     if not isinstance(row, Mapping):
         return None
-    partition = partition_of([row.get(column) for column in route.columns], route.types, len(route.owners))
-    return None if partition is None else route.owners[partition]
+    return route.owners[partition_of([row.get(column) for column in route.columns], len(route.owners))]
 
 
 def _within(deadline: float, patience: float) -> float:

@@ -78,7 +78,7 @@ function showStatus({ partitions, dead_letters }) {
       "tr",
       "",
       element("td", "", number),
-      element("td", "muted", owner ? new URL(owner).host : "here"),
+      element("td", "muted", owner?.replace("http://", "") ?? (lag === null ? "" : "here")),
       element("td", "", pill(phase)),
       element("td", "number muted", size === null ? "" : bytes(size)),
       element("td", lag > BEHIND_SECONDS ? "number behind" : "number", lag === null ? "" : seconds(lag)),

@@ -1,0 +1,69 @@
+"""`muntin verify`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from muntin.cli.options import Events, File, Json, Memory, OptionalBroker, event_paths
+from muntin.cli.serve import log_topic
+from muntin.sizes import DEFAULT_MEMORY
+
+if TYPE_CHECKING:
+    from muntin.serving.verify import Verdict
+
+_SHOWN = 10
+
+Log = Annotated[
+    list[str], Option("--served-log", metavar="PATH", help="What was served: a file or kafka:TOPIC. Repeats.")
+]
+Delay = Annotated[str, Option("--delay", help="How long an event may take to reach a server, beyond its stated lag.")]
+
+
+def verify(
+    file: File,
+    events: Events,
+    served_log: Log,
+    delay: Delay = "10s",
+    broker: OptionalBroker = None,
+    memory: Memory = DEFAULT_MEMORY,
+    json: Json = False,
+) -> None:
+    """Compare what was served with `simulate`. Exits 1 on a difference that lag does not explain."""
+    from muntin.inputs.durations import parse_duration
+    from muntin.planner import load
+    from muntin.serving import served, verify, wire
+
+    records = served.parse(record for log in served_log for record in _records(log, broker))
+    verdict = verify.verify(load(file), event_paths(events), records, parse_duration(delay), memory)
+    print(wire.to_json(verdict).decode() if json else "\n".join(_report(verdict)))
+    if verdict.disagreements:
+        raise Exit(1)
+
+
+def _records(log: str, broker: str | None) -> Iterator[tuple[str, bytes]]:
+    if found := log_topic(log, broker):
+        cluster, topic = found
+        for messages in cluster.read(topic):
+            yield from ((f"{topic}[{each.partition()}]@{each.offset()}", each.value() or b"") for each in messages)
+    else:
+        with Path(log).open("rb") as lines:
+            yield from ((f"{log}, line {number},", line) for number, line in enumerate(lines, 1) if line.strip())
+
+
+def _report(verdict: "Verdict") -> Iterator[str]:
+    from muntin.inputs.values import format_instant
+
+    wrong = verdict.disagreements
+    yield f"{verdict.rows:,} rows: {verdict.equal:,} values agree, {verdict.lagging:,} lag, {len(wrong):,} disagree"
+    if verdict.undeclared:
+        yield f"{verdict.undeclared:,} values are of features that the file does not declare, and were not compared"
+    if wrong:
+        yield "by feature: " + ", ".join(f"{name} {n:,}" for name, n in Counter(e.feature for e in wrong).most_common())
+    for each in wrong[:_SHOWN]:
+        query = f"{each.feature} of {each.row} at {format_instant(each.at)}"
+        yield f"  {query}: served {each.served!r}, simulated {each.simulated!r}"
+    if len(wrong) > _SHOWN:
+        yield f"  and {len(wrong) - _SHOWN:,} more, which --json lists"
