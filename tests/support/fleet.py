@@ -36,10 +36,10 @@ class Worker:
     def log(self):
         return self._log.read_text(errors="replace")
 
-    def call(self, path, body=None, timeout=60):
+    def call(self, path, body=None, timeout=60, authorized=True):
         """One request, never repeated: its status and its text. A dict is sent as JSON."""
         data = json.dumps(body, default=str).encode() if isinstance(body, dict) else body
-        headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        headers = {"Authorization": f"Bearer {self._token}"} if self._token and authorized else {}
         try:
             with _DIRECT.open(urllib.request.Request(self.url + path, data, headers), timeout=timeout) as reply:
                 return reply.status, reply.read().decode()

@@ -80,7 +80,7 @@ class Agents:
         """From another thread. If it fails, the others take over after the session timeout."""
         if self._host.joined and self._loop.is_running():
             with suppress(TimeoutError, KafkaError):
-                asyncio.run_coroutine_threadsafe(self._app.consumer.leave(), self._loop).result(patience)
+                asyncio.run_coroutine_threadsafe(self._app.stop(), self._loop).result(patience)
 
     async def _serve(self) -> None:
         self._app = app = self._build()

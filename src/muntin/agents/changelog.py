@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -45,8 +46,9 @@ class _Stamp(Struct):
 class Changelog:
     """The engine's `Storage`. Making one fences the previous owner, and blocks."""
 
-    def __init__(self, cluster: Cluster, topic: str, partition: int, path: Path) -> None:
+    def __init__(self, cluster: Cluster, topic: str, partition: int, path: Path, write_buffer: int) -> None:
         self._topic, self._partition, self._path = topic, partition, path
+        self._rocks = partial(RocksStorage, path, sync=False, write_buffer=write_buffer)
         self._identity = cluster.describe(topic)[0]
         self._producer = cluster.broker.producer(**{"transactional.id": f"{topic}.{partition}"})
         self._fence_offset = self._fence(cluster)
@@ -82,10 +84,10 @@ class Changelog:
             raise self._disowned(error.args[0].str()) from error
         self._copy(puts, deletes, offset)
 
-    def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
+    def get(self, keys: list[bytes]) -> list[bytes | None]:
         return self._reading(lambda: self._local.get(keys))
 
-    def keys(self, start: bytes = b"") -> Iterator[bytes]:
+    def keys(self, start: bytes) -> Iterator[bytes]:
         return iter(self._reading(lambda: [key for key in self._local.keys(start) if key != Store.offset_key]))
 
     def purge(self) -> None:
@@ -134,7 +136,7 @@ class Changelog:
         """The copy on disk if it can be brought up to date, else an empty one."""
         local = None
         try:
-            local = RocksStorage(self._path)
+            local = self._rocks()
             if (stored := local.get([Store.offset_key])[0]) is None:
                 if next(local.keys(b""), None) is None:
                     return local
@@ -150,7 +152,7 @@ class Changelog:
                 with suppress(StateError):
                     local.close()
             shutil.rmtree(self._path, ignore_errors=True)
-            return RocksStorage(self._path)
+            return self._rocks()
         self.offset = stamp.offset
         return local
 

@@ -25,6 +25,10 @@ class Companion:
         """An earlier offset for the checkpoint, if messages since then have left their trace only in memory."""
         return None
 
+    def admit(self, batches: dict[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
+        """The live events that may be applied."""
+        return batches
+
     def applied(self, batches: Mapping[str, pl.DataFrame]) -> None:
         """Live events have just become readable."""
 
@@ -35,7 +39,7 @@ class Companion:
         """A checkpoint is about to be made."""
 
     def blocked(self) -> str | None:
-        """What the partition is doing, if that should keep it from being read."""
+        """What the partition is doing, if that should keep it from being read and from taking live events."""
         return None
 
     def close(self) -> None:

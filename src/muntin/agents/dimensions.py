@@ -33,7 +33,11 @@ class Dimensions:
         self.states = {state: name for name, state in self._plan.dimensions.items()}
         path = host.directory / "dimensions"
         shutil.rmtree(path, ignore_errors=True)
-        self.engine = Engine(RocksStorage(path), [self._plan.states[state] for state in self.states], cache=host.cache)
+        self.engine = Engine(
+            RocksStorage(path, sync=False, write_buffer=4 << 20),
+            [self._plan.states[state] for state in self.states],
+            cache=host.cache,
+        )
         self._writing = threading.Lock()
         self._as_of: dict[str, float] = {}
         self.loaded = False

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from muntin.agents.changelog import Changelog, DisownedError
 from muntin.agents.lifetime import Lifetime
@@ -16,7 +16,7 @@ from muntin.agents.options import Options
 from muntin.agents.partition import Partition
 from muntin.errors import StateError
 from muntin.serving import metrics
-from muntin.state.engine import PageCache
+from muntin.state.engine import Engine, PageCache
 from muntin.topics.batches import Batch, Rewind
 from muntin.topics.cluster import Cluster, patiently
 from muntin.topics.generations import Generation, pool_sources
@@ -44,12 +44,13 @@ class Host:
         self._writers: dict[Partition, threading.Thread] = {}
         self._intakes: dict[str, Intake] = {}
 
-    def start(self, lookup: Callable[..., Any]) -> None:
-        """Start to take events. `lookup` reads the dimensions, which must be loaded."""
+    def start(self, dimensions: Engine) -> None:
+        """Start to take events, once the dimensions that they join are loaded."""
+        self.dimensions = dimensions
         sources = pool_sources(self.plan, self.pool)
         for source in sources:
             batch_bytes = self.options.batch_bytes // len(sources)
-            self._intakes[source] = Intake(self, source, lookup, batch_bytes, self.options.skip_lost)
+            self._intakes[source] = Intake(self, source, dimensions.read, batch_bytes, self.options.skip_lost)
             self.lifetime.spawn(f"intake {source}", self._intakes[source].run)
         self.lifetime.spawn("merges", self._merge)
 
@@ -76,7 +77,9 @@ class Host:
 
         def fence(number: int) -> Partition:
             topic = self.generation.topic("changelog", self.pool)
-            return Partition(self, number, patiently(partial(Changelog, self.cluster, topic, number, path(number))))
+            buffer = max(1 << 20, self.options.write_buffer_bytes // self.generation.partitions)
+            storage = patiently(partial(Changelog, self.cluster, topic, number, path(number), buffer))
+            return Partition(self, number, storage)
 
         with ThreadPoolExecutor(8) as pool:
             self.partitions = kept | {each.number: each for each in pool.map(fence, self.assigned - kept.keys())}

@@ -31,9 +31,6 @@ class _Thread(driver.AIOKafkaConsumerThread):
     async def rejoin(self) -> None:
         await self.call_thread(self._ensure_consumer()._coordinator.request_rejoin)
 
-    async def leave(self) -> None:
-        await self.call_thread(self._ensure_consumer()._coordinator.close)
-
 
 class Consumer(driver.Consumer):
     """Reads from where the checkpoints say, and commits nothing."""
@@ -52,7 +49,7 @@ class Consumer(driver.Consumer):
         return await super()._getmany(active_partitions, _FETCH_WAIT)
 
     def on_buffer_full(self, tp: TP) -> None:
-        """Faust pauses a partition whose queue fills, and may never resume it. A full queue holds it back anyway."""
+        """Faust pauses it, then resumes it even if a rebalance has paused it too. A full queue holds it back anyway."""
 
     def verify_event_path(self, now: float, tp: TP) -> None:
         """Faust takes a partition that it has never committed for a stalled one."""
@@ -63,11 +60,6 @@ class Consumer(driver.Consumer):
     async def rejoin(self) -> None:
         """Start a rebalance, which is the only time at which Faust restores a partition."""
         await self._thread.rejoin()
-
-    async def leave(self) -> None:
-        """Leave the group at once. Stopping the app would first wait for each of its services in turn."""
-        self.stop_flow()
-        await self._thread.leave()
 
 
 def install_consumer(app: Any) -> None:

@@ -48,5 +48,15 @@ class Options:
         """Of raw messages, for all sources. They take several times that as Python objects and as columns."""
         return min(self._share(1 / 64), 24 << 20)
 
+    @property
+    def write_buffer_bytes(self) -> int:
+        """For all partitions' RocksDB, each of which may fill a second buffer while it flushes the first."""
+        return self._share(1 / 16)
+
+    @property
+    def job_bytes(self) -> int:
+        """For a simulation or an export that runs beside the live state."""
+        return self._share(1 / 4)
+
     def _share(self, fraction: float) -> int:
         return int((self.memory - _LIBRARIES) * fraction)

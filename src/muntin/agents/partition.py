@@ -53,6 +53,7 @@ class Partition:
         self.plan, self.generation, self.pool, self.cluster = host.plan, host.generation, host.pool, host.cluster
         self.specs = pool_specs(self.plan, self.pool)
         self.directory = host.directory / "scratch" / str(number)
+        self.memory, self.dimensions = host.options.job_bytes, host.dimensions
         self.inbox = Inbox()
         self.opened = self.caught_up = self.leaving = False
         self.notes: dict[str, Any] = {}
@@ -72,8 +73,7 @@ class Partition:
             return "moving"
         if not self.opened:
             return "restoring"
-        blocked = next(filter(None, (companion.blocked() for companion in self._companions)), None)
-        return blocked or ("ready" if self.caught_up else "catching up")
+        return self._blocked() or ("ready" if self.caught_up else "catching up")
 
     @property
     def lag_seconds(self) -> float:
@@ -107,6 +107,9 @@ class Partition:
                 companion.saving()
             self.engine.checkpoint(self.position())
         self._saved_at = time.monotonic()
+
+    def _blocked(self) -> str | None:
+        return next(filter(None, (companion.blocked() for companion in self._companions)), None)
 
     def _open(self) -> None:
         try:
@@ -146,7 +149,8 @@ class Partition:
                 batches.append(item)
             elif item.kind == "batches" and (batch := self._read(item)):
                 batches.append(batch)
-        self._apply(batches)
+        if not self._blocked():  # What is dropped meanwhile is a gap later, and is asked for again.
+            self._take(batches)
         for companion in self._companions:
             for item in items:
                 if isinstance(item, Letter) and item.kind == companion.kind:
@@ -171,34 +175,39 @@ class Partition:
             self._host.rewind(message)
         return None
 
-    def _apply(self, batches: list[Batch]) -> None:
+    def _take(self, batches: list[Batch]) -> None:
         """Fold the batches of each source and declaration into one, since the engine's cost is mostly per call."""
-        folds: dict[tuple[str, bytes], dict[str, list[pl.DataFrame]]] = defaultdict(lambda: defaultdict(list))
+        folds: dict[tuple[str, tuple[int, ...]], list[dict[str, pl.DataFrame]]] = defaultdict(list)
         gaps: dict[tuple[str, int], Rewind] = {}
-        reached: dict[tuple[str, int], float] = {}
         for batch in batches:
             frames, missing = self._ledger.admit(batch)
             gaps |= {(gap.source, gap.partition): gap for gap in missing}
-            for state, frame in frames.items():
-                folds[batch.source, msgspec.msgpack.encode(batch.fed)][state].append(frame)
-            for cover in batch.covers:
-                if (origin := (batch.source, cover.partition)) in gaps and self._ledger.mark(*origin) < cover.stop:
-                    continue
-                reached[origin] = max(cover.as_of, reached.get(origin, 0.0))
-        for (_, fed), states in folds.items():
-            joined = {state: pl.concat(frames) for state, frames in states.items() if state in self.plan.states}
-            self.engine.apply(joined, msgspec.msgpack.decode(fed))
-            self._adopt()
+            if frames is not None:
+                folds[batch.source, batch.fed].append(frames)
+        for (_, fed), fold in folds.items():
+            self._apply(fold, fed)
+        newest = dict(sorted(each for batch in batches for each in batch.newest.items()))
+        for spec in self.specs:
+            if spec.id in newest:
+                self.engine.advance(spec.id, newest[spec.id])
+        for batch in batches:
+            for cover in batch.covers if batch.source in self.plan.sources else ():
+                if self._ledger.mark(*(origin := (batch.source, cover.partition))) >= cover.stop:
+                    self._as_of[origin] = max(cover.as_of, self._as_of.get(origin, self._assigned_at))
+        self._ask_again([gap for origin, gap in gaps.items() if gap.offset == self._ledger.mark(*origin)])
+
+    def _apply(self, fold: list[dict[str, pl.DataFrame]], fed: tuple[int, ...]) -> None:
+        """Even with no rows: another declaration may have left out just the rows that ours would have had."""
+        parts = {spec.id: [frames[spec.id] for frames in fold if spec.id in frames] for spec in self.specs}
+        batches = {state: pl.concat(frames) for state, frames in parts.items() if frames}
+        for companion in self._companions:
+            batches = companion.admit(batches)
+        self.engine.apply(batches, fed)
+        self._adopt()
+        if batches:
             self._applied_at = time.monotonic()
             for companion in self._companions:
-                companion.applied(joined)
-        for state, newest in {state: time for batch in batches for state, time in batch.newest.items()}.items():
-            if state in self.plan.states:
-                self.engine.advance(state, newest)
-        for origin, as_of in reached.items():
-            if origin[0] in self.plan.sources:
-                self._as_of[origin] = max(as_of, self._as_of.get(origin, self._assigned_at))
-        self._ask_again([gap for origin, gap in gaps.items() if gap.offset == self._ledger.mark(*origin)])
+                companion.applied(batches)
 
     def _adopt(self) -> None:
         if self._host.options.from_now and self.engine.missing:

@@ -65,7 +65,7 @@ async def _serve(host: Host, settings: Settings) -> Ending:
 
         def join() -> None:
             dimensions.load()
-            host.start(dimensions.engine.read)
+            host.start(dimensions.engine)
             agents.run()
 
         backend.start(url)

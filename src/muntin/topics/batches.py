@@ -5,8 +5,6 @@ destination stopped. A partition keeps a mark per source partition with its stat
 and takes nothing that starts beyond it.
 """
 
-from typing import Any
-
 import polars as pl
 from msgspec import Struct
 
@@ -43,7 +41,7 @@ class Batch(Struct, frozen=True, tag=True):
     frames: dict[str, bytes] = {}
     newest: dict[str, int] = {}
     """Each state's newest event, whatever its destination, so that idle partitions expire too."""
-    fed: Any = None
+    fed: tuple[int, ...] = ()
     """What the sender's declaration feeds, which in a rolling deploy may not be what the receiver stores."""
 
 
@@ -73,8 +71,8 @@ class Ledger(Struct):
     def mark(self, source: str, partition: int) -> int:
         return self.marks.get(source, {}).get(partition, 0)
 
-    def admit(self, batch: Batch) -> tuple[dict[str, pl.DataFrame], list[Rewind]]:
-        """Move the marks past the batch. Gives the rows that are new, and a request for each gap before them."""
+    def admit(self, batch: Batch) -> tuple[dict[str, pl.DataFrame] | None, list[Rewind]]:
+        """Move the marks past the batch. Gives its new rows, None if no mark moved, and a request for each gap."""
         if self.identities.setdefault(batch.source, batch.identity) != batch.identity:
             raise MuntinError(
                 f"the topic of the source {batch.source!r} is not the one that the state was built from: it has been "
@@ -93,7 +91,9 @@ class Ledger(Struct):
                 refused.append((base + cover.start, base + mark))
             news |= cover.stop > mark
             marks[cover.partition] = max(mark, cover.stop)
-        frames = {state: bytes_frame(data) for state, data in batch.frames.items()} if news else {}
+        if not news:
+            return None, gaps
+        frames = {state: bytes_frame(data) for state, data in batch.frames.items()}
         if refused:
             unwanted = pl.any_horizontal(pl.col(ORIGIN).is_between(*span, closed="left") for span in refused)
             frames = {state: frame.filter(~unwanted) for state, frame in frames.items()}

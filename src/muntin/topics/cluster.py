@@ -121,14 +121,15 @@ class Cluster:
 
     def owners(self, group: str, topic: str) -> dict[int, str]:
         """The URL of each partition's worker, which is its client id. Empty while the group rebalances."""
-        with self._asking(f"describe the group {group}"):
-            members = self._admin.describe_consumer_groups([group], request_timeout=PATIENCE)[group].result().members
         return {
             assigned.partition: member.client_id
-            for member in members
+            for member in self._members(group)
             for assigned in member.assignment.topic_partitions
             if assigned.topic == topic
         }
+
+    def members(self, group: str) -> int:
+        return len(self._members(group))
 
     def read(self, topic: str, ranges: Mapping[int, tuple[int, int]] | None = None) -> Iterator[list[Message]]:
         """The committed messages in `[start, stop)` of each partition: by default, all that are there now."""
@@ -152,6 +153,10 @@ class Cluster:
                     deadline = time.monotonic() + PATIENCE
                 elif time.monotonic() > deadline:
                     raise UnavailableError(f"Kafka stopped sending the topic {topic}")
+
+    def _members(self, group: str) -> list[Any]:
+        with self._asking(f"describe the group {group}"):
+            return self._admin.describe_consumer_groups([group], request_timeout=PATIENCE)[group].result().members
 
     def _offsets(self, topic: str, partitions: Iterable[int], spec: OffsetSpec) -> dict[int, int]:
         asked = {TopicPartition(topic, partition): spec for partition in partitions}

@@ -171,11 +171,13 @@ class Registry:
         self._cluster.delete(generation.topics())
 
     def choose(self, plan: "Plan", from_now: bool, partitions: int | None) -> Generation:
-        """The generation for a worker: the newest that has the history of all the plan's features."""
+        """The generation for a worker: the newest made for its plan, else the newest with all its features' history."""
         while True:
             known = self.all()
             live = sorted((each for each in reversed(known) if not each.retired), key=lambda each: each.draft)
-            if chosen := next((generation for generation in live if not generation.lacks(plan)), None):
+            if covering := [generation for generation in live if not generation.lacks(plan)]:
+                # One made for more than the plan would lose the rest, since this worker does not feed it.
+                chosen = next((generation for generation in covering if generation.declares(plan)), covering[0])
                 break
             if not live:
                 self.create(plan, partitions, after=len(known))

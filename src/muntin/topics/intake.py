@@ -19,6 +19,7 @@ from muntin.columns import TIME
 from muntin.errors import UnavailableError
 from muntin.serving import metrics
 from muntin.state.layout import lane_ids
+from muntin.topics import resending
 from muntin.topics.batches import OFFSET_BITS, Batch, Cover, Rewind, split
 from muntin.topics.cluster import Cluster, LostInputError, Sender, patiently
 from muntin.topics.envelope import frame_bytes, seal
@@ -61,6 +62,8 @@ class Intake:
         group = f"{home.generation.name(home.pool)}.intake.{source}"
         self._follower = Follower(home.cluster, self._topic, group, batch_bytes)
         self._sender = Sender(home.cluster.broker, **{"message.timeout.ms": 0})
+        starts = home.generation.starts.get(source, {})
+        self._repeats = resending.repeats(home.cluster, home.plan.name, self._topic, starts, home.generation.number)
         self._rewinds: SimpleQueue[Rewind] = SimpleQueue()
         self._identity = ""
         self._newest: dict[str, int] = {}
@@ -119,7 +122,7 @@ class Intake:
             lost = f"Kafka deleted offsets {offset} to {first - 1} of {self._topic}[{partition}] before they were read"
             if not self._skip_lost:
                 raise LostInputError(
-                    f"{lost}. Rebuild the state with `muntin replay --broker`, or pass --skip-lost to go on without them"
+                    f"{lost}. Rebuild with `muntin replay --broker`, or pass --skip-lost to go on without them"
                 )
             log.error("%s: going on without them", lost)
             metrics.LOST.inc(first - offset)
@@ -131,7 +134,7 @@ class Intake:
         frames: dict[int, dict[str, bytes]] = {}
         if taken.messages:
             cutover = self._generation.cutovers.get(self._source)
-            converted = convert(self._plan, self._source, taken, self._lookup, cutover)
+            converted = convert(self._plan, self._source, taken, self._lookup, cutover, self._repeats)
             frames = self._shuffle(converted)
             if any(sum(map(len, each.values())) > LARGEST_MESSAGE * 0.9 for each in frames.values()):
                 return self._send_in_halves(taken, stops, to_all)

@@ -1,7 +1,7 @@
 """From a source topic's messages to the batches of its states. A bad record costs that record only."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,7 +11,7 @@ from confluent_kafka import Message
 
 from muntin.columns import TIME
 from muntin.features.functions import FunctionError
-from muntin.inputs import Decoded, decode_messages, uses_record
+from muntin.inputs import Decoded, Shape, decode_messages, uses_record
 from muntin.serving import metrics
 from muntin.topics import dead_letters
 from muntin.topics.batches import OFFSET_BITS, ORIGIN
@@ -62,14 +62,24 @@ def dead_letter(source: str, message: Message, cause: str) -> DeadLetter:
 
 
 def convert(
-    plan: "Plan", source: str, taken: Taken, lookup: Callable[..., Any] | None = None, cutover: int | None = None
+    plan: "Plan",
+    source: str,
+    taken: Taken,
+    lookup: Callable[..., Any] | None = None,
+    cutover: int | None = None,
+    repeats: np.ndarray | None = None,
 ) -> Converted:
-    """Decode, filter, join and shape. Each batch carries `ORIGIN`. Events before `cutover` belong to a replay."""
-    decoded = patiently(lambda: _decode(plan, source, taken))
+    """Decode, filter, join and shape. Each batch carries `ORIGIN`.
+
+    Events before `cutover` belong to a replay, and the origins in `repeats` are copies of other messages.
+    """
+    decoded = patiently(lambda: decode(plan.sources[source].shape, taken, plan.columns(source)))
     letters = [dead_letter(source, taken.messages[index], cause) for index, cause in decoded.bad]
     frame = decoded.frame.with_columns(pl.Series(ORIGIN, taken.origins[decoded.rows]))
     if cutover is not None:
         frame = frame.filter(pl.col(TIME) >= cutover)
+    if repeats is not None and len(repeats):
+        frame = frame.filter(~pl.col(ORIGIN).is_in(repeats.tolist()))
     while True:
         try:
             return Converted(plan.flow(source, frame, lookup, carry=(ORIGIN,)), frame.height, letters)
@@ -96,10 +106,11 @@ def report(sender: Sender, pipeline: str, letter: DeadLetter) -> None:
     metrics.dead_letter(letter.source, letter.origin, letter.cause)
 
 
-def _decode(plan: "Plan", source: str, taken: Taken) -> Decoded:
-    shape, keys, timestamps = plan.sources[source].shape, None, None
+def decode(shape: Shape, taken: Taken, columns: Iterable[str] | None) -> Decoded:
+    """Raises UnavailableError while a schema registry is down, which says nothing about the records."""
+    keys, timestamps = None, None
     if uses_record(shape):
         keys = list(map(Message.key, taken.messages))
         timestamps = list(map(itemgetter(1), map(Message.timestamp, taken.messages)))
     now = time.time_ns() // 1000
-    return decode_messages(shape, taken.values, columns=plan.columns(source), now=now, keys=keys, timestamps=timestamps)
+    return decode_messages(shape, taken.values, columns=columns, now=now, keys=keys, timestamps=timestamps)

@@ -1,0 +1,46 @@
+"""Real workers on the payments workload, with the settings that a user gets."""
+
+import contextlib
+import operator
+from collections.abc import Iterator
+
+import polars as pl
+
+from benchmarks.support import kafka, payments
+from benchmarks.support.rows import Run
+from scripts.local import wait_until
+from tests.support.fleet import Fleet, Worker
+from tests.support.kafka import end_offsets
+
+DECLARATION = """
+from benchmarks.support import payments
+
+pipeline = payments.pipeline("{name}", "{name}-payments")
+"""
+
+
+@contextlib.contextmanager
+def payments_fleet(run: Run, partitions: int = 8, topic_partitions: int = kafka.PARTITIONS) -> Iterator[Fleet]:
+    with (
+        kafka.broker(run) as address,
+        Fleet(address, run.scratch, DECLARATION, partitions=partitions, session_timeout=6) as fleet,
+    ):
+        fleet.create_topic("payments", topic_partitions)
+        yield fleet
+
+
+def fill(fleet: Fleet, events: pl.DataFrame) -> None:
+    """Write the events, and return once readers can see them all."""
+    topic = fleet.topic("payments")
+    before = end_offsets(fleet.broker, topic)
+    kafka.fill(fleet.broker, topic, events)
+    wait_until(lambda: all(map(operator.gt, end_offsets(fleet.broker, topic), before)), "the commit to show")
+
+
+def until_saved(worker: Worker) -> None:
+    worker.until(lambda: not any(worker.metric("muntin_unsaved_bytes")), "the last checkpoint")
+
+
+def check(fleet: Fleet, events: pl.DataFrame, worker: Worker | None = None) -> None:
+    rows = payments.witnesses(events)
+    payments.check_features(events, rows, fleet.get(rows, at=payments.just_after(events), worker=worker))
