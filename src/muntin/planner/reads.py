@@ -43,6 +43,10 @@ class Reading:
     """The query column for each probed expression."""
     features: list["Feature"] = field(default_factory=list)
 
+    @property
+    def measures(self) -> list[Measure]:
+        return list(dict.fromkeys(feature.measure for feature in self.features))
+
 
 def readings(features: Iterable["Feature"]) -> list[Reading]:
     """Group features into as few readings as possible. A state has several if it is read under several roles."""
@@ -99,7 +103,7 @@ class _Group:
         self.state = spec.id
         self.key_types = tuple(spec.key_types)
         self.probes = {name: spec.types[name] for name in members[0].probes}
-        self.measures = tuple(dict.fromkeys(feature.measure for each in members for feature in each.features))
+        self.measures = tuple(dict.fromkeys(measure for each in members for measure in each.measures))
         place = {measure: index for index, measure in enumerate(self.measures)}
         self.columns = [(*each.keys, *(each.probes[name] for name in self.probes)) for each in members]
         self.outputs = [[(it.name, place[it.measure], it.field) for it in each.features] for each in members]
@@ -200,6 +204,10 @@ class Reader:
         for reading in readings(request.features):
             grouped.setdefault((reading.state, *sorted(reading.probes)), []).append(reading)
         return request, [_Group(self._plan.states[state], members) for (state, *_), members in grouped.items()]
+
+
+def overflow_warning(feature: str) -> str:
+    return f"{feature} has held more distinct values than its capacity, so it may err more often than declared"
 
 
 def feature_names(features: Sequence[str] | None) -> tuple[str, ...] | None:

@@ -1,0 +1,168 @@
+"""The commands that read history or open an embedded store."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from muntin.cli.options import (
+    At,
+    Events,
+    File,
+    Json,
+    Memory,
+    OptionalState,
+    Rejects,
+    Since,
+    State,
+    Until,
+    event_paths,
+    exactly_one,
+    load_plan,
+    pairs,
+)
+from muntin.errors import InputError, StateError, nearest
+from muntin.progress import note
+from muntin.sizes import DEFAULT_MEMORY, parse_size
+
+if TYPE_CHECKING:
+    from muntin.embedded import Store
+    from muntin.planner import Plan
+
+Out = Annotated[Path, Option("--out", metavar="PATH", help="The .parquet, .csv, .tsv or .jsonl file to write.")]
+Features = Annotated[str | None, Option("--features", metavar="A,B", help="Only these features.")]
+Entity = Annotated[list[str] | None, Argument(metavar="KEY=VALUE...", help="The entity's key.")]
+
+
+def simulate(
+    file: File,
+    events: Events,
+    queries: Annotated[str, Option("--queries", metavar="PATH", help="The rows to add features to.")],
+    out: Out,
+    time: Annotated[str, Option("--time", metavar="COLUMN", help="The queries' time column.")] = "ts",
+    unit: Annotated[str | None, Option("--unit", help="Its unit, if a number: s, ms, us or ns.")] = None,
+    format: Annotated[str | None, Option("--format", help="Its strftime format, if not ISO 8601.")] = None,
+    tz: Annotated[str | None, Option("--tz", help="Its zone, if it names none.")] = None,
+    features: Features = None,
+    since: Since = None,
+    until: Until = None,
+    sample: Annotated[float | None, Option("--sample", metavar="SHARE", help="Only this share of entities.")] = None,
+    rejects: Rejects = None,
+    memory: Memory = DEFAULT_MEMORY,
+) -> None:
+    """Write training data: each query row, with its features as they were at its time."""
+    from muntin.planner import build, load
+    from muntin.replay.files import check_table_path, write_table
+    from muntin.replay.history import History, Period, open_rejects
+    from muntin.replay.shelf import Shelf
+    from muntin.replay.simulation import run
+    from muntin.replay.table import Queries, Table
+
+    paths, budget = event_paths(events), parse_size(memory)
+    others = [path for path in (file, queries, rejects) if path]
+    check_table_path(out, [*others, *(path for given in paths.values() for path in given)])
+    plan = build(load(file), labels=True)
+    with open_rejects(rejects) as rejected, Shelf(budget // 4) as shelf:
+        history = History(plan, paths, Period.parse(since, until), rejected)
+        table = Table(plan, Queries(queries, time, unit, format, tz), shelf, _names(features), sample)
+        rows = write_table(run(history, table, budget), out)
+    print(f"Wrote {rows:,} rows with {len(table.request.names):,} features to {out}")
+
+
+def replay(
+    file: File,
+    events: Events,
+    state: State,
+    since: Since = None,
+    until: Until = None,
+    replace: Annotated[bool, Option("--replace", help="Rebuild from this history alone; drop what is held.")] = False,
+    rejects: Rejects = None,
+    memory: Memory = DEFAULT_MEMORY,
+) -> None:
+    """Fill a store from history. Running it again adds nothing twice."""
+    from muntin import embedded
+
+    paths, plan = event_paths(events), load_plan(file)
+    done = embedded.replay(
+        plan, state, paths, since=since, until=until, replace=replace, rejects=rejects, memory=memory
+    )
+    print(f"Added {done.added:,} events to {state}")
+    if done.filled:
+        print(f"Filled {', '.join(done.filled)}")
+    if done.known:
+        note(f"{done.known:,} events were there already, and were not added again")
+
+
+def get(
+    file: File,
+    entity: Entity = None,
+    state: OptionalState = None,
+    url: Annotated[str | None, Option("--url", help="A server, or any worker of a fleet.")] = None,
+    at: At = None,
+    features: Features = None,
+    json: Json = False,
+) -> None:
+    """Look up one entity: every feature that the given keys are enough for."""
+    import msgspec
+
+    from muntin.serving.client import Client
+
+    exactly_one(state=state, url=url)
+    plan, row = load_plan(file), dict(pairs(entity or (), "KEY=VALUE"))
+    names = _names(features) or _answerable(plan, row)
+    with _existing_store(plan, state) if state else Client(str(url)) as store:
+        [values] = store.get([_typed(plan, names, row)], names, at)
+    if json:
+        print(msgspec.json.encode(values).decode())
+        return
+    for name, value in values.items():
+        print(f"{name:<{max(map(len, values))}}  {msgspec.json.encode(value).decode()}")
+
+
+def export(file: File, state: State, out: Out, at: At = None, features: Features = None) -> None:
+    """Write every entity's current features to a file."""
+    from muntin.replay.files import check_table_path
+
+    check_table_path(out, [file])
+    with _existing_store(load_plan(file), state) as store:
+        rows = store.export(out, _names(features), at)
+    print(f"Wrote {rows:,} entities to {out}")
+
+
+def erase(file: File, entity: Entity, state: State) -> None:
+    """Remove an entity from the state for good. A later replay does not bring it back."""
+    key = dict(pairs(entity or (), "KEY=VALUE"))
+    with _existing_store(load_plan(file), state) as store:
+        store.erase(key)
+    print(f"Erased {' '.join(entity or ())} from {state}")
+
+
+def _names(features: str | None) -> list[str] | None:
+    return None if features is None else [name.strip() for name in features.split(",")]
+
+
+def _existing_store(plan: "Plan", path: Path) -> "Store":
+    """A mistyped path must not become an empty store that answers with zeros."""
+    from muntin import embedded
+
+    if not embedded.exists(path):
+        raise StateError(f"there is no store in {path}: `muntin replay` or `muntin serve` makes one")
+    return embedded.open(plan, path)
+
+
+def _answerable(plan: "Plan", row: dict[str, str]) -> list[str] | None:
+    columns = plan.request(None).columns
+    if unknown := [name for name in row if name not in columns]:
+        raise InputError(f"no feature reads a column {unknown[0]!r}; {nearest(unknown[0], columns)}")
+    return [name for name in plan.outputs if plan.request((name,)).columns.keys() <= row.keys()] or None
+
+
+def _typed(plan: "Plan", names: list[str] | None, row: dict[str, str]) -> dict[str, Any]:
+    """A column with no declared type is a number if it reads as one."""
+    columns = plan.request(None if names is None else tuple(names)).columns
+    typed: dict[str, Any] = dict(row)
+    for name in row.keys() & {name for name, kind in columns.items() if kind is None}:
+        with suppress(ValueError):
+            typed[name] = float(row[name])
+    return typed

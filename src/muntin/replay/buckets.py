@@ -1,0 +1,126 @@
+"""Cut more rows than memory holds into pieces that it does hold: by key, and where one key is too big, by time."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from muntin.columns import TIME
+from muntin.replay.shelf import Item, Shelf, size_of
+from muntin.state.spec import StateSpec
+
+BUCKETS = 128
+_SLOT = "__slot"
+_TIMES_SAMPLED = 256
+
+Kind = int | None
+
+
+@dataclass
+class Piece:
+    """Rows of one state, by kind (events, or one reading's queries). It has all the rows of each key in it."""
+
+    spec: StateSpec
+    items: dict[Kind, list[Item]]
+
+    @property
+    def size(self) -> int:
+        return sum(item.size for items in self.items.values() for item in items)
+
+    def absorb(self, other: "Piece") -> None:
+        for kind, items in other.items.items():
+            self.items.setdefault(kind, []).extend(items)
+
+
+class Slice(NamedTuple):
+    """The rows of a piece from `start` until the next slice's."""
+
+    start: int
+    piece: Piece
+
+
+class Buckets:
+    """Frames with a state's key columns and `TIME`. They stay as they came until there are too many to hold.
+
+    `growth` has, for a kind whose rows will be answered, the bytes of each answer. They count as part of its size.
+    """
+
+    def __init__(self, shelf: Shelf, memory: int, growth: Mapping[Kind, int] | None = None) -> None:
+        self.rows = 0
+        self._growth = growth or {}
+        self._shelf = shelf
+        self._memory = memory
+        self._held: dict[str, Piece] = {}
+        self._held_bytes = 0
+        self._spilled: dict[str, dict[int, Piece]] = {}
+
+    @property
+    def spilled(self) -> bool:
+        return bool(self._spilled)
+
+    def add(self, spec: StateSpec, frame: pl.DataFrame, kind: Kind = None) -> None:
+        if frame.height:
+            self.rows += frame.height
+            item = self._grown(Item(frame.height, size_of(frame), frame), kind)
+            self._held.setdefault(spec.id, Piece(spec, {})).items.setdefault(kind, []).append(item)
+            self._held_bytes += item.size
+        while self._held_bytes > self._memory:
+            self._spill(max(self._held, key=lambda state: self._held[state].size))
+
+    def pieces(self, size: int) -> Iterator[Piece]:
+        """Give up all the rows, in the same pieces on every run. Only a single bucket can be over `size`."""
+        for state in [state for state in self._held if self._spilled]:
+            self._spill(state)
+        while self._held:
+            yield self._held.pop(next(iter(self._held)))
+        for buckets in self._spilled.values():
+            piece, *others = (buckets[number] for number in sorted(buckets))
+            for bucket in others:
+                if piece.size + bucket.size > size:
+                    yield piece
+                    piece = bucket
+                else:
+                    piece.absorb(bucket)
+            yield piece
+
+    def slices(self, piece: Piece, size: int) -> list[Slice]:
+        """A piece in time order, in slices of about `size`. Rows of one time stay together."""
+        items = [item for items in piece.items.values() for item in items]
+        samples = [self._sample_times(item) for item in items]
+        times = np.concatenate(samples)
+        weights = np.concatenate([np.full(len(s), it.size / len(s)) for s, it in zip(samples, items, strict=True)])
+        shares = np.linspace(0, 1, -(-piece.size // size), endpoint=False)
+        starts = np.unique(np.quantile(times, shares, weights=weights, method="inverted_cdf"))
+        starts[0] = times.min()
+        slices: dict[int, Piece] = defaultdict(lambda: Piece(piece.spec, {}))
+        for kind, items in piece.items.items():
+            for frame in map(self._shelf.get, items):
+                slots = pl.Series(np.searchsorted(starts, frame[TIME].to_numpy(), "right") - 1)
+                self._file(frame, slots, kind, slices)
+        return [Slice(int(starts[number]), slices[number]) for number in sorted(slices)]
+
+    def _sample_times(self, item: Item) -> np.ndarray:
+        times = self._shelf.get(item)[TIME].to_numpy()
+        return np.append(times[:: len(times) // _TIMES_SAMPLED + 1], times.min())
+
+    def _spill(self, state: str) -> None:
+        piece = self._held.pop(state)
+        self._held_bytes -= piece.size
+        spec = piece.spec
+        buckets = self._spilled.setdefault(state, defaultdict(lambda: Piece(spec, {})))
+        keys = list(spec.key_columns)
+        # Polars' hash is enough, as no bucket outlives the process. It is also unrelated to the fleet's partitions.
+        slots = pl.struct(keys).hash() % BUCKETS if keys else pl.lit(0)
+        for kind in list(piece.items):
+            self._file(self._shelf.join(piece.items.pop(kind)), slots, kind, buckets)
+
+    def _file(self, frame: pl.DataFrame, slots: pl.Expr | pl.Series, kind: Kind, into: dict[int, Piece]) -> None:
+        parts = frame.with_columns(slots.alias(_SLOT)).partition_by(_SLOT, include_key=False, as_dict=True)
+        for (slot,), part in parts.items():
+            into[slot].items.setdefault(kind, []).append(self._grown(self._shelf.put(part), kind))
+
+    def _grown(self, item: Item, kind: Kind) -> Item:
+        return item._replace(size=item.size + item.rows * self._growth.get(kind, 0))

@@ -1,0 +1,48 @@
+"""Test your features on the real engine, with a clock that you move, and with no broker and no files."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, Self
+
+from muntin.embedded import Store
+from muntin.inputs import convert, parse_duration, parse_instant
+from muntin.inputs.values import format_instant
+from muntin.planner import Pipeline, build
+from muntin.state.storage import MemoryStorage
+
+
+class Harness:
+    """An embedded store in memory. Time stands still at `start` until you `advance` it."""
+
+    def __init__(self, pipeline: Pipeline, start: datetime | str = "2025-01-01T00:00:00Z") -> None:
+        self._now = parse_instant(start)
+        self._store = Store(build(pipeline), MemoryStorage(), clock=lambda: self._now)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def now(self) -> datetime:
+        return convert(format_instant(self._now), "datetime")
+
+    def send(self, source: str, *events: Mapping[str, Any]) -> None:
+        """Ingest events as one batch. One without a time happens now, so it counts once the clock has moved on."""
+        self._store.plan.columns(source)  # refuses an unknown source
+        time = self._store.plan.sources[source].shape.time
+        self._store.ingest(source, [{time: self.now, **event} for event in events])
+        self._store.merge()
+
+    def advance(self, duration: str) -> None:
+        """Move the clock forward by a duration such as "90m", and fold and expire whatever is due."""
+        self._now += parse_duration(duration)
+        self._store.merge()
+
+    def get(self, row: Mapping[str, Any], features: Sequence[str] | None = None) -> dict[str, Any]:
+        """One row's features, as of now."""
+        return self._store.get([row], features)[0]
+
+    def close(self) -> None:
+        self._store.close()
