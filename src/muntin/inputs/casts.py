@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
@@ -56,17 +56,24 @@ def cast_times(values: Values, shape: Shape, most: int) -> tuple[pl.Series, Faul
         values = values.to_list()
     column = values if isinstance(values, pl.Series) else _uniform(values)
     if column is None:
-        column = pl.Series(
-            [str(each) if type(each) is int and -_HUGE < each < _HUGE else _spelled(each) for each in values],
-            dtype=pl.String,
-        )
-    elif column.dtype.is_float():
+        return _mixed_times(list(values), shape, most)
+    if column.dtype.is_float():
         column = column.fill_nan(None)
     micros = read_times(column, shape)
     if micros.null_count() == column.null_count():
         return micros, {}
     left = _left_over(column, micros, "datetime")[:most]
     return micros, dict(zip(left.to_list(), why_not_times(column.gather(left), shape), strict=True))
+
+
+def _mixed_times(values: list[Any], shape: Shape, most: int) -> tuple[pl.Series, Faults]:
+    """The integers in bulk, and the other values as text."""
+    rows = _unusual(values, "int")
+    others, faults = cast_times(pl.Series([_spelled(values[row]) for row in rows], dtype=pl.String), shape, most)
+    for row in rows:
+        values[row] = None
+    micros, own_faults = cast_times(pl.Series(values, dtype=pl.Int64), shape, most)
+    return micros.scatter(rows, others), own_faults | {rows[index]: cause for index, cause in faults.items()}
 
 
 def _spelled(value: Any) -> str | None:
@@ -182,7 +189,7 @@ def _one_by_one(values: list[Any], kind: str, shape: Shape, most: int) -> tuple[
     return pl.Series(typed, dtype=DTYPES[kind]), faults
 
 
-def _unusual(values: list[Any], kind: str) -> Iterable[int]:
+def _unusual(values: list[Any], kind: str) -> Sequence[int]:
     """The rows to convert. One odd value among ordinary numbers must not slow all the others."""
     if kind == "int":
         return [row for row, value in enumerate(values) if type(value) is not int or not -_HUGE < value < _HUGE]

@@ -145,7 +145,7 @@ def _regular(block: bytes, header: Header, first: int, lines: Lines) -> tuple[pl
         # Every column is read: asked for only some, Polars does not notice a row with too many cells.
         schema = {str(position): pl.String for position in range(width)}
         frame = pl.read_csv(block, has_header=False, separator=header.delimiter, schema=schema)
-    except pl.exceptions.PolarsError:
+    except (pl.exceptions.PolarsError, OSError):  # it takes a block that starts with "x^" for zlib
         return None
     if len(frame) != height:
         return None

@@ -60,6 +60,8 @@ def read_pieces(
 def list_files(data: Any) -> list[File]:
     """The files that a path, folder, glob or list of them names, each once. Empty if `data` is none of those."""
     given = data if isinstance(data, list | tuple) else [data]
+    if given and all(isinstance(each, File) for each in given):
+        return list(given)
     if not all(isinstance(each, str | os.PathLike) for each in given):
         return []
     files = {Path(file.path).resolve(): file for each in given for file in _expand(os.fspath(each))}

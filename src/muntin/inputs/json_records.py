@@ -109,10 +109,9 @@ def _decode(
 
 def _unreadable(records: Sequence[bytes | None]) -> dict[int, str]:
     """Records that are too large or not UTF-8, which the decoder would miss in a field that it skips."""
-    present = list(filter(None, records))
-    if max(map(len, present), default=0) <= EVENT_BYTES and (
-        all(map(bytes.isascii, present)) or _is_utf8(b"\n".join(present))
-    ):
+    joined = b"\n".join(filter(None, records))
+    small = len(joined) <= EVENT_BYTES or max(map(len, filter(None, records))) <= EVENT_BYTES
+    if small and _is_utf8(joined):
         return {}
     return {
         index: EVENT_TOO_LARGE if len(record) > EVENT_BYTES else "the record is not valid UTF-8"
@@ -122,11 +121,9 @@ def _unreadable(records: Sequence[bytes | None]) -> dict[int, str]:
 
 
 def _is_utf8(data: bytes) -> bool:
-    try:
-        data.decode()
-    except UnicodeError:
-        return False
-    return True
+    with suppress(UnicodeError):
+        return data.isascii() or bool(data.decode())
+    return False
 
 
 def _without_nan(decode: Callable[[Any], Any], record: bytes | None) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import msgspec
@@ -42,7 +43,7 @@ def record_piece(
         piece = json_piece(shape, values, inside)
     else:
         rows, faults = _objects(decode, values)
-        piece = Piece(dict_columns(shape, list(rows.values()), inside), np.array(list(rows), dtype=np.int64), faults)
+        piece = _rows_piece(shape, rows, inside, faults)
     for name, path in outside.items():
         if path == RECORD_TIME:
             piece.columns[name] = _record_times(stamps[piece.places], shape.types[name])
@@ -109,50 +110,68 @@ def _changes(
     shape: Shape, decode: Decoder, values: Messages, names: Sequence[str], keys: Messages, stamps: np.ndarray
 ) -> Piece:
     """A dimension's messages: new versions of rows, and deletes."""
-    objects, faults = _objects(decode, values)
+    objects, faults = _objects(decode, values) if decode or shape.envelope else (dict(enumerate(values)), [])
     faults = [fault for fault in faults if values[fault.place] is not None]
-    rows: dict[int, dict[str, Any]] = {}
-    deletes: dict[int, Any] = {}
+    rows: dict[int, Any] = {}
+    deleted_at = np.full(len(values), -1)
+    deleted = np.zeros(len(values), dtype=bool)
     # Debezium follows a delete with a tombstone, whose Kafka time can be later than the row's next version.
     tombstones = not shape.envelope or shape.fields.get(shape.time) == RECORD_TIME
     for index, value in enumerate(values):
         try:
             if value is None and tombstones:
-                rows[index], deletes[index] = _deleted_row(shape, decode, keys[index]), int(stamps[index])
+                rows[index] = _key_row(shape, _tombstone_key(shape, decode, keys[index]))
+                deleted[index], deleted_at[index] = True, stamps[index]
             elif index in objects and shape.envelope:
-                rows[index], deleted_at = _unwrap(shape, _payload(objects[index]))
-                if deleted_at is not None:
-                    deletes[index] = deleted_at
+                rows[index], deleted_at[index] = _unwrap(shape, _payload(objects[index]))
+                deleted[index] = deleted_at[index] >= 0
             elif index in objects:
                 rows[index] = objects[index]
         except InputError as error:
             faults.append(Fault(index, None, str(error)))
-    columns = dict_columns(shape, list(rows.values()), names)
-    columns[DELETED] = [index in deletes for index in rows]
-    piece = Piece(columns, np.array(list(rows), dtype=np.int64), faults)
-    if deletes and shape.time in columns:
-        piece.deleted_at = _record_times(np.array([deletes.get(index, -1) for index in rows]), "int") * 1_000
+    piece = _rows_piece(shape, rows, names, faults)
+    piece.columns[DELETED] = pl.Series(deleted[piece.places])
+    piece.deleted_at = _record_times(deleted_at[piece.places], "int") * 1_000
     return piece
 
 
-def _deleted_row(shape: Shape, decode: Decoder, key: bytes | None) -> dict[str, Any]:
+def _rows_piece(shape: Shape, rows: dict[int, Any], names: Sequence[str], faults: list[Fault]) -> Piece:
+    """Records by their messages' indexes. Those from JSON are held to JSON's types, as any other message is."""
+    places = np.array(list(rows), dtype=np.int64)
+    if shape.codec != "json":
+        return Piece(dict_columns(shape, list(rows.values()), names), places, faults)
+    piece = json_piece(
+        shape, [row if isinstance(row, bytes) else msgspec.json.encode(row) for row in rows.values()], names
+    )
+    faults += [fault._replace(place=int(places[fault.place])) for fault in piece.faults]
+    return Piece(piece.columns, places[piece.places], faults)
+
+
+def _tombstone_key(shape: Shape, decode: Decoder, key: bytes | None) -> dict[str, Any]:
     """The key columns of a tombstone: the record's key itself, or its fields of the same names."""
     if key is None:
         raise InputError("the tombstone has no key")
-    row = {}
-    for name in shape.key:
+    whole = _key_field(shape, decode, key, ())
+    is_record = len(shape.key) > 1 or key.startswith(b"{") or isinstance(whole, dict)
+    return {name: _key_field(shape, decode, key, shape.path(name)) if is_record else whole for name in shape.key}
+
+
+def _key_row(shape: Shape, key: dict[str, Any]) -> dict[str, Any]:
+    """The record of a delete, which has only the key."""
+    row: dict[str, Any] = {}
+    for name, value in key.items():
         if not shape.fields.get(name, "").startswith(RECORD_KEY):
-            value = _key_field(shape, decode, key, ())
-            if len(shape.key) > 1 or key.startswith(b"{") or isinstance(value, dict):
-                value = _key_field(shape, decode, key, shape.path(name))
             if value is None:
-                raise InputError(f"the tombstone's key has no field {name!r}")
-            row[name] = value
+                raise InputError(f"the delete does not give its key {name!r}")
+            *parents, field = shape.path(name)
+            reduce(lambda level, step: level.setdefault(step, {}), parents, row)[field] = convert(
+                value, shape.schema[name]
+            )
     return row
 
 
-def _unwrap(shape: Shape, envelope: Any) -> tuple[dict[str, Any], int | None]:
-    """The row of a Debezium change, with the envelope's `source` and `ts_ms` beside it; and for a delete, its time."""
+def _unwrap(shape: Shape, envelope: Any) -> tuple[dict[str, Any], int]:
+    """A Debezium change's row, with the envelope's `source` and `ts_ms` beside it; and a delete's time, or -1."""
     operation = dig(envelope, ["op"])
     if operation not in ("c", "u", "r", "d"):
         raise InputError(f"the Debezium 'op' is {shown(operation)}, not a create, read, update or delete")
@@ -161,8 +180,8 @@ def _unwrap(shape: Shape, envelope: Any) -> tuple[dict[str, Any], int | None]:
     if not isinstance(row, dict):
         raise InputError(f"the Debezium change has no {side!r} row")
     if operation != "d":
-        return {"source": envelope.get("source"), "ts_ms": envelope.get("ts_ms"), **row}, None
+        return {"source": envelope.get("source"), "ts_ms": envelope.get("ts_ms"), **row}, -1
     deleted_at = dig(envelope, ["source", "ts_ms"]) or envelope.get("ts_ms")
     if type(deleted_at) is not int or not 0 <= deleted_at <= LATEST // 1_000:
         raise InputError("the Debezium delete has no time in 'source.ts_ms' or 'ts_ms'")
-    return {name: dig(row, shape.path(name)) for name in shape.key}, deleted_at
+    return _key_row(shape, {name: dig(row, shape.path(name)) for name in shape.key}), deleted_at

@@ -71,7 +71,8 @@ def _pieces(shape: Shape, data: Any, chunk_bytes: int) -> Iterator[Piece]:
 
 
 def _column(frame: pl.DataFrame, name: str) -> pl.Series:
-    return frame.to_series(find_column(name, frame.columns, "the queries") or 0)
+    column = frame.to_series(find_column(name, frame.columns, "the queries") or 0)
+    return column.fill_nan(None) if column.dtype.is_float() else column
 
 
 class _Columns:

@@ -1,22 +1,29 @@
 """Columns of times, from typed timestamps, numbers and text, as UTC microseconds. What cannot be read is null."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import polars as pl
 
+from muntin.errors import InputError
 from muntin.inputs.shape import Shape
-from muntin.inputs.values import EARLIEST, ISO_BASIC_TIME, ISO_TIME, LATEST, NUMBER, shown
+from muntin.inputs.values import EARLIEST, ISO_TIME, LATEST, NUMBER, parse_instant, shown
 
 _MICROS = {"s": 1_000_000, "ms": 1_000, "us": 1}
 _FIXED_WIDTH = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(?:\.(\d{3}|\d{6}|\d{9}))?(Z|\+00:00|\+00|)")
 """Spellings that Polars reads several times faster than ISO 8601 at large."""
+_SPACED = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M%#z", "%Y-%m-%d")
+_FEW = 256
 _YEAR_1000 = -30_610_224_000_000_000
 
 
 def read_times(values: pl.Series, shape: Shape) -> pl.Series:
-    if values.dtype.is_numeric() and (shape.unit or not shape.format):
+    if values.dtype.is_decimal():
+        micros = _text(values.cast(pl.String), shape)
+    elif values.dtype.is_numeric() and (shape.unit or not shape.format):
         micros = _numbers(values, shape.unit)
     elif values.dtype in (pl.Datetime, pl.Date):
         micros = _typed(values, shape)
@@ -29,7 +36,8 @@ def read_times(values: pl.Series, shape: Shape) -> pl.Series:
 
 def why_not_times(values: pl.Series, shape: Shape) -> list[str]:
     """The cause, and the option that settles it, for each value that `read_times` left null."""
-    causes = [_why_not(value, shape) for value in (values.dt.to_string() if values.dtype.is_temporal() else values)]
+    spelled = values.dt.to_string() if values.dtype.is_temporal() else values
+    causes = [_why_not(value, shape) for value in spelled.to_list()]
     if shape.tz != "UTC":
         twice = read_times(values, replace(shape, ambiguous="earliest")).is_not_null()
         for row in read_times(values, replace(shape, tz="UTC")).is_not_null().arg_true():
@@ -53,7 +61,7 @@ def _why_not(value: Any, shape: Shape) -> str:
         return f"{text[:60]} is a number: say what it counts with unit= ('s', 'ms', 'us' or 'ns')"
     if shape.format:
         return f"{shown(text)} is not a time in format={shape.format!r}, nor in ISO 8601"
-    if re.match(ISO_TIME, text):
+    if ISO_TIME.fullmatch(text):
         return f"{shown(text)} is not a real date and time"
     return f"{shown(text)} is not an ISO 8601 time: give its spelling with format=, such as '%d/%m/%Y %H:%M'"
 
@@ -77,20 +85,21 @@ def _numbers(values: pl.Series, unit: str | None) -> pl.Series:
         if unit == "ns":
             return whole // 1_000
         return _between(whole, EARLIEST // _MICROS[unit], LATEST // _MICROS[unit]) * _MICROS[unit]
-    if values.dtype.is_decimal():
-        return _number_text(values.cast(pl.String), unit)
     micros = values.cast(pl.Float64) * _MICROS.get(unit, 0.001)
     return micros.round().cast(pl.Int64, strict=False)
 
 
-def _number_text(text: pl.Series, unit: str) -> pl.Series:
-    whole = text.cast(pl.Int64, strict=False)
-    if whole.null_count() == text.null_count():
-        return _numbers(whole, unit)
+def _number_text(text: pl.Series, shape: Shape) -> pl.Series:
+    text = text.str.strip_chars()
+    if shape.decimal != ".":
+        text = text.str.replace(shape.decimal, ".", literal=True)
+    numbers = text.cast(pl.Float64, strict=False)
+    if numbers.null_count() == len(numbers):
+        return _nulls(text)
     whole = text.str.replace(r"\.0*$", "").cast(pl.Int64, strict=False)
     # A spreadsheet's 1.7E+12 has lost its digits, so exponents are not times.
-    plain = text.set(text.str.contains("[eE]").fill_null(False), None)
-    return _numbers(whole, unit).fill_null(_numbers(plain.cast(pl.Float64, strict=False), unit))
+    numbers = numbers.set(text.str.contains("[eE]").fill_null(False), None)
+    return _numbers(whole, shape.unit).fill_null(_numbers(numbers, shape.unit))
 
 
 def _typed(values: pl.Series, shape: Shape) -> pl.Series:
@@ -102,36 +111,33 @@ def _typed(values: pl.Series, shape: Shape) -> pl.Series:
 
 
 def _text(text: pl.Series, shape: Shape) -> pl.Series:
-    """Try the spelling of the first value on all of them, and every other spelling only on what is left."""
-    first = text.first(ignore_nulls=True)
-    if not isinstance(first, str):
-        return _nulls(text)
+    """Try the spelling of the first values on all of them, and other spellings only on what is left."""
+    sample = [value for value in text[:8].to_list() if value]
     if shape.format:
         micros = _formatted(text, shape.format, shape)
-    elif shape.unit and "-" not in first[1:]:
+        micros = _retry(micros, text, lambda rest: _formatted(rest.str.strip_chars(), shape.format or "", shape))
+    elif shape.unit and any(map(NUMBER.fullmatch, sample)):
         micros = _numbers(text.cast(pl.Int64, strict=False), shape.unit)
-    elif fixed := _FIXED_WIDTH.fullmatch(first):
+    elif len(text) > _FEW and (fixed := next(filter(None, map(_FIXED_WIDTH.fullmatch, sample)), None)):
         fraction = f".%{len(fixed[2])}f" if fixed[2] else ""
         spelling = f"%Y-%m-%d{fixed[1]}%H:%M:%S{fraction}{fixed[3]}"
-        micros = _formatted(text, spelling, replace(shape, tz="UTC") if fixed[3] and shape.tz != "UTC" else shape)
+        micros = _formatted(text, spelling, replace(shape, tz="UTC") if fixed[3] else shape)
     else:
-        micros = _formatted(text, "%+", shape)
+        micros = _iso(text, shape)
+        return _retry(micros, text, partial(_number_text, shape=shape)) if shape.unit else micros
+    if shape.unit:
+        micros = _retry(micros, text, partial(_number_text, shape=shape))
+    return _retry(micros, text, lambda rest: _iso(rest, shape))
+
+
+def _retry(micros: pl.Series, text: pl.Series, read: Callable[[pl.Series], pl.Series]) -> pl.Series:
     if micros.null_count() == text.null_count():
         return micros
     left = (micros.is_null() & text.is_not_null()).arg_true()
-    rest = text.gather(left).str.strip_chars()
-    found = _formatted(rest, shape.format or "%+", shape)
-    if found.has_nulls():
-        found = found.fill_null(_iso(rest, ISO_TIME, shape))
-    if shape.unit and found.has_nulls():
-        found = found.fill_null(_number_text(rest.str.replace(shape.decimal, ".", literal=True), shape.unit))
-    if found.has_nulls():
-        found = found.fill_null(_iso(rest, ISO_BASIC_TIME, shape))
-    return micros.scatter(left, found)
+    return micros.scatter(left, read(text.gather(left)))
 
 
 def _formatted(text: pl.Series, spelling: str, shape: Shape) -> pl.Series:
-    spelling = spelling.replace(".%f", "%.f")  # Python's fraction, as Polars spells it
     if "%s" in spelling:
         shape = replace(shape, tz="UTC")
     parsed = text.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
@@ -139,18 +145,26 @@ def _formatted(text: pl.Series, spelling: str, shape: Shape) -> pl.Series:
     return _between(_typed(parsed, shape), _YEAR_1000, LATEST)
 
 
-def _iso(text: pl.Series, pattern: str, shape: Shape) -> pl.Series:
-    part = [pl.col(str(group)) for group in range(1, 9)]
-    year, month, day, hour, minute, second, fraction = (each.fill_null("00") for each in part[:7])
-    month, day, hour = (each.str.zfill(2) for each in (month, day, hour))
-    offset = part[7].str.replace(":", "").str.replace("^[ZzU].*", "+00").str.pad_end(5, "0")
-    minutes = offset.str.slice(1, 2).cast(pl.Int64) * 60 + offset.str.slice(3).cast(pl.Int64)
-    parts = text.str.extract_groups(pattern).struct.unnest()
-    wall, east = parts.select(
-        wall=pl.format("{}-{}-{}T{}:{}:{}", year, month, day, hour, minute, second)
-        .str.to_datetime("%Y-%m-%dT%H:%M:%S", time_unit="us", strict=False, cache=False)
-        .add(pl.duration(microseconds=fraction.str.slice(0, 6).str.pad_end(6, "0").cast(pl.Int64))),
-        east=pl.when(offset.str.starts_with("-")).then(-minutes).otherwise(minutes) * 60_000_000,
-    ).iter_columns()
-    zoned = wall.dt.epoch("us") - _between(east, -86_399_000_000, 86_399_000_000)
-    return zoned.zip_with(east.is_not_null(), _typed(wall, shape)) if east.has_nulls() else zoned
+def _iso(text: pl.Series, shape: Shape) -> pl.Series:
+    """The usual spellings in bulk. Rare ones, and a few values of any spelling, are quicker one by one."""
+    if len(text) <= _FEW:
+        return pl.Series([_instant(value, shape) for value in text.to_list()], dtype=pl.Int64)
+    micros = _formatted(text, "%+", shape)
+    if micros.null_count() > text.null_count():
+        spaced = text.str.replace("T", " ", literal=True)
+        for spelling in _SPACED:
+            micros = _retry(micros, spaced, partial(_formatted, spelling=spelling, shape=shape))
+    return _retry(micros, text, lambda rest: _rare(rest, shape))
+
+
+def _rare(text: pl.Series, shape: Shape) -> pl.Series:
+    rows = text.str.contains(r"^\s*[0-9]{4}(-|[0-9]{4}T)").arg_true()
+    found = [_instant(value, shape) for value in text.gather(rows).to_list()]
+    return _nulls(text).scatter(rows, pl.Series(found, dtype=pl.Int64))
+
+
+def _instant(text: str | None, shape: Shape) -> int | None:
+    try:
+        return parse_instant(text, shape.tz, shape.ambiguous)
+    except InputError:
+        return None

@@ -24,13 +24,12 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "non
 
 BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
 
-ISO_TIME = (
-    r"^([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})"
-    r"(?:[Tt ]([0-9]{1,2}):([0-9]{2})(?::([0-9]{2})(?:[.,]([0-9]+))?)? ?([Zz]|UTC|[+-][0-9]{2}(?::?[0-5][0-9])?)?)?$"
+ISO_TIME = re.compile(
+    r"(\d{4})-(\d\d?)-(\d\d?)(?:[Tt ](\d\d?):(\d\d?)(?::(\d\d?)(?:[.,](\d+))?)? ?([Zz]|UTC|[+-]\d\d(?::?[0-5]\d)?)?)?",
+    re.ASCII,
 )
-ISO_BASIC_TIME = (
-    r"^([0-9]{4})([0-9]{2})([0-9]{2})"
-    r"T([0-9]{2})([0-9]{2})(?:([0-9]{2})(?:[.,]([0-9]+))?)?(Z|[+-][0-9]{2}(?:[0-5][0-9])?)?$"
+_ISO_BASIC_TIME = re.compile(
+    r"(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(?:(\d\d)(?:[.,](\d+))?)?(Z|[+-]\d\d(?:[0-5]\d)?)?", re.ASCII
 )
 
 NUMBER = re.compile(r"[+-]?([0-9]{1,400}(\.[0-9]{0,400})?|\.[0-9]{1,400})([eE][+-]?[0-9]{1,4})?")
@@ -55,7 +54,7 @@ def convert(value: Any, kind: str, tz: str = "UTC") -> Any:
     return _SCALARS[kind](value) if kind in _SCALARS else _list(value, kind[5:-1], tz)
 
 
-def parse_instant(value: Any, tz: str = "UTC") -> int:
+def parse_instant(value: Any, tz: str = "UTC", ambiguous: str | None = None) -> int:
     """The UTC microseconds of a datetime or of ISO 8601 text. A time without a zone is in `tz`."""
     moment = value
     if isinstance(value, str):
@@ -67,9 +66,10 @@ def parse_instant(value: Any, tz: str = "UTC") -> int:
     if moment.tzinfo is None:
         local = zone(tz)
         first, second = (moment.replace(tzinfo=local, fold=fold) for fold in (0, 1))
-        if first.utcoffset() != second.utcoffset():
-            raise InputError(f"the clocks in {tz} repeat or skip {shown(value)}: write its offset")
-        moment = first
+        repeated = first - EPOCH < second - EPOCH
+        if first.utcoffset() != second.utcoffset() and not (repeated and ambiguous):
+            raise InputError(f"the clocks in {tz} {'repeat' if repeated else 'skip'} {shown(value)}: write its offset")
+        moment = second if ambiguous == "latest" else first
     micros = (moment - EPOCH) // MICROSECOND
     if not EARLIEST <= micros <= LATEST:
         raise InputError(f"{shown(value)} is outside the years 1 to 9999")
@@ -106,14 +106,17 @@ def shown(value: Any) -> str:
 
 
 def _iso(text: str) -> datetime | None:
-    match = re.match(ISO_TIME, text) or re.match(ISO_BASIC_TIME, text)
+    match = ISO_TIME.fullmatch(text) or _ISO_BASIC_TIME.fullmatch(text)
     if not match:
         return None
-    year, month, day, hour, minute, second, fraction = (part or "00" for part in match.groups()[:7])
+    year, month, day, hour, minute, second = (part.zfill(2) for part in match.groups("0")[:6])
     offset = "Z" if match[8] in ("z", "UTC") else match[8] or ""
+    leap = second == "60"
     try:
-        return datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}:{minute}:{second}.{fraction}{offset}")
-    except ValueError:
+        clock = f"{hour}:{minute}:{59 if leap else second}.{match[7] or 0}"
+        moment = datetime.fromisoformat(f"{year}-{month}-{day}T{clock}{offset}")
+        return moment + timedelta(seconds=1) if leap else moment
+    except (ValueError, OverflowError):
         return None
 
 
