@@ -15,9 +15,10 @@ _EXPORTS = {
     "features.functions": "function",
     "features.groups": "Derived",
     "planner": "Pipeline load",
-    "embedded": "open",
+    "embedded": "open Store",
     "replay.simulation": "simulate",
     "serving.client": "Client",
+    "topics.replica": "Replica",
     "serving.client.asynchronous": "AsyncClient",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

@@ -13,6 +13,8 @@ from muntin.errors import MuntinError
 
 COMMANDS = {
     "init": "init:init",
+    "plan": "plan:plan",
+    "dry-run": "plan:dry_run",
     "simulate": "local:simulate",
     "replay": "local:replay",
     "worker": "worker:worker",
@@ -21,6 +23,7 @@ COMMANDS = {
     "verify": "verify:verify",
     "export": "local:export",
     "erase": "local:erase",
+    "retire": "fleet_jobs:retire",
     "dead-letters": "dead_letters:dead_letters",
 }
 """Each command's `module:function` (or `module:Typer app`), in the order of the help."""

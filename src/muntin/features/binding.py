@@ -11,8 +11,8 @@ from muntin.columns import DTYPES
 from muntin.errors import DeclarationError
 from muntin.features.expressions.catalog import condition
 from muntin.features.expressions.nodes import Node
-from muntin.features.expressions.types import type_name
-from muntin.features.measures import Aggregate
+from muntin.features.expressions.types import BOOL, FLOAT, INT, type_name
+from muntin.features.measures import Aggregate, Custom
 
 SKETCHES = frozenset({"approx_distinct", "frequency", "contains", "top_k", "quantile", "sample"})
 PROBED = frozenset({"frequency", "contains"})
@@ -107,3 +107,27 @@ def _between(value: Any, name: str, least: float, greatest: float) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) <= greatest:
         raise DeclarationError(f"{name} must be a number from {least:g} to {greatest:g}, not {value!r}")
     return float(value)
+
+
+def result_type(aggregate: Aggregate, types: Mapping[str, str], customs: Mapping[str, Custom]) -> pl.DataType:
+    """The type of an aggregate's values, given the types of its expressions."""
+    columns = [DTYPES[types[each]] for each in aggregate.columns]
+    weight = DTYPES[types[aggregate.weight]] if aggregate.weight else INT
+    match aggregate.kind:
+        case "count" | "distinct" | "approx_distinct":
+            dtype = INT
+        case "mean" | "var" | "std" | "since_last" | "decayed_sum" | "quantile":
+            dtype = FLOAT
+        case "contains":
+            dtype = BOOL
+        case "frequency":
+            dtype = weight
+        case "top_k":
+            dtype = pl.Struct({"value": columns[0], "count": weight})
+        case "custom":
+            dtype = DTYPES[customs[aggregate.custom].returns]
+        case _:
+            dtype = pl.Struct(dict(zip(aggregate.fields, columns, strict=True))) if aggregate.fields else columns[0]
+    if aggregate.n is not None or (aggregate.kind == "quantile" and isinstance(aggregate.q, tuple)):
+        dtype = pl.List(dtype)
+    return pl.Map(DTYPES[types[aggregate.per]], dtype) if aggregate.per else dtype

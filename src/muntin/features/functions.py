@@ -14,10 +14,12 @@ import polars as pl
 from muntin.errors import DeclarationError, InputError
 from muntin.features.checks import declared_type
 from muntin.features.expressions.compile import finite
-from muntin.features.expressions.nodes import Node
+from muntin.features.expressions.nodes import Node, quoted
 from muntin.features.expressions.types import NULL, common, type_name
 
 Failure = tuple[dict[str, Any], str]
+
+_VALUE = "__value"
 
 
 class FunctionError(InputError):
@@ -160,7 +162,7 @@ class Result:
     name: str
 
     def __str__(self) -> str:
-        return f"{self.function}.{self.name}"
+        return str(self.function) if self.name == _VALUE else f"{self.function}.{quoted(self.name)}"
 
 
 def _typed(values: pl.Series, dtype: pl.DataType) -> pl.Series:
@@ -192,11 +194,11 @@ def function(code: Callable[..., Any], *, returns: Any = None, batch: bool = Fal
 
     def run(inputs: pl.DataFrame) -> pl.DataFrame:
         if batch:
-            return pl.Series("value", code(*inputs.iter_columns())).to_frame()
+            return pl.Series(_VALUE, code(*inputs.iter_columns())).to_frame()
         values = [code(*row) for row in inputs.iter_rows()]
-        return pl.Series("value", values, pl.Float64 if dtype == pl.Float64 else None).to_frame()
+        return pl.Series(_VALUE, values, pl.Float64 if dtype == pl.Float64 else None).to_frame()
 
-    return Function(_identity(code, version), code, parameters, {"value": dtype}, run)
+    return Function(_identity(code, version), code, parameters, {_VALUE: dtype}, run)
 
 
 def frame_function(

@@ -163,11 +163,10 @@ class Derived(Features):
     Each is an SQL expression, or a function whose parameters name what it reads.
     """
 
-    functions: Functions = {}
-
     def __init__(self, /, **definitions: "Definition") -> None:
         self.definitions: dict[str, Definition] = {}
         self.reads: dict[str, list[str]] = {}
+        self.functions: Functions = {}
         for name, definition in definitions.items():
             with declaring(f"feature {name!r}"):
                 code = as_function(definition) if callable(definition) else None

@@ -9,6 +9,7 @@ import polars as pl
 
 from muntin.columns import DTYPES
 from muntin.errors import InputError, nearest
+from muntin.features.binding import result_type
 from muntin.features.expressions.nodes import Node
 from muntin.features.measures import Measure
 from muntin.features.steps import Join
@@ -18,7 +19,6 @@ from muntin.planner.flow import Flow, Flowed, Lookup, Run, Watch
 from muntin.planner.request import Request
 from muntin.planner.rules import Firing
 from muntin.planner.tree import Emit, Forest, steps_of
-from muntin.state.aggregates import result_type
 from muntin.state.spec import StateSpec
 
 __all__ = ["Feature", "Flowed", "Plan", "Publication"]
@@ -119,7 +119,7 @@ class Plan:
         spec, aggregate = self.states[feature.state], feature.measure.aggregate
         if feature.field is not None:
             return DTYPES[spec.types[aggregate.columns[aggregate.fields.index(feature.field)]]]
-        return result_type(aggregate, spec)
+        return result_type(aggregate, spec.types, spec.customs)
 
     @cached_property
     def _flows(self) -> dict[str, Flow]:

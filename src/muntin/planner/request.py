@@ -90,8 +90,9 @@ def _check_served(plan: "Plan", name: str) -> None:
 
 
 def _series(name: str, values: list[Any], dtype: pl.DataType) -> pl.Series:
+    """A sum too large for 64 bits is null here, as it is in a frame."""
     try:
-        return pl.Series(name, values, None if dtype == NULL else dtype, strict=dtype != NULL)
+        return pl.Series(name, values, None if dtype == NULL else dtype, strict=False)
     except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
         raise InputError(f"cannot derive values from {name!r}: {str(error).splitlines()[0]}") from None
 

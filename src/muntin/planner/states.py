@@ -15,6 +15,7 @@ from muntin.features.groups import Declared, Group
 from muntin.features.measures import Aggregate, Custom, Measure, Span
 from muntin.features.steps import Explode, Filter, Step
 from muntin.features.streams import Branch, Dimension, Source, Table
+from muntin.planner.rules import spell_step
 from muntin.planner.tree import Emit, Tree, chain
 from muntin.state.spec import StateSpec
 
@@ -82,12 +83,8 @@ class States:
         """Its one measure is its latest row. A row that deletes its key has nulls for its columns."""
         types, names = dimension.shape.schema, sorted(dimension.values)
         key = [column(part, DTYPES[types[part]]) for part in dimension.keys]
-        identity = [
-            dimension.name,
-            dimension.shape.time,
-            dimension.shape.id,
-            [(it, types[it]) for it in dimension.keys],
-        ]
+        shape = dimension.shape
+        identity = [shape.name, shape.time, shape.id, [(part, types[part]) for part in dimension.keys]]
         deleted = column(DELETED, BOOL)
         columns = {key_column(part): (node,) for part, node in enumerate(key)} | _bookkeeping([dimension], [[]])
         for name in names:
@@ -106,8 +103,7 @@ class States:
                 emit = Emit(reads, state=draft.id, names=tuple(draft.columns), keys=len(draft.keys))
                 inferred = [] if "infer_filter" in self._off else infer_filter(draft, index)
                 for step in inferred:
-                    conditions = " and ".join(f"({it.text})" if it.op == "or" else it.text for it in step.reads)
-                    self._fire("infer_filter", f"{draft.id} needs only the events where {conditions}")
+                    self._fire("infer_filter", f"{draft.id} needs only the events {spell_step(step)}")
                 yield table, chain([*steps, *inferred, emit])
 
     def _normal(self, node: Node) -> Node:

@@ -11,7 +11,7 @@ from muntin.errors import MuntinError, UnavailableError
 from muntin.topics.cluster import Cluster, LostInputError, positions, take
 from muntin.topics.records import Taken
 
-_LINGER = 0.04
+LINGER = 0.04
 """Seconds for which a batch waits for company."""
 _HANDFUL = 2048
 """Messages per call of the client, which holds the GIL meanwhile: a read waits for one handful at most."""
@@ -75,7 +75,7 @@ class Follower:
 
         Raises LostInputError, with `positions` unmoved, if Kafka no longer has one of them: see `still_held`.
         """
-        pieces, size, closes = [], 0, time.monotonic() + _LINGER
+        pieces, size, closes = [], 0, time.monotonic() + LINGER
         while size < self._batch_bytes:
             most = max(1, min(_HANDFUL, self._batch_bytes // self._message_bytes))
             wait = max(0.0, closes - time.monotonic())

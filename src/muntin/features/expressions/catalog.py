@@ -10,7 +10,7 @@ from muntin.features.expressions import lists, logic, numbers, text, times
 from muntin.features.expressions.casts import converter
 from muntin.features.expressions.nodes import INFIX, Node, literal
 from muntin.features.expressions.signatures import Fit, Form, as_type, fit, unify
-from muntin.features.expressions.types import BOOL, NULL, STR, element, type_name
+from muntin.features.expressions.types import BOOL, NULL, STR, element, instance, type_name
 
 _TABLES = (numbers.FORMS, text.FORMS, times.FORMS, lists.FORMS, logic.FORMS)
 FORMS: dict[str, list[Form]] = {
@@ -98,9 +98,7 @@ def condition(node: Node) -> Node:
 def member(whole: Node, key: Node) -> Node:
     """`whole[key]` or `whole.key`: an element of a list, a category of a map, or a field of a struct."""
     if isinstance(whole.dtype, pl.Map):
-        keys, values = (
-            part if isinstance(part, pl.DataType) else part() for part in (whole.dtype.key, whole.dtype.value)
-        )
+        keys, values = instance(whole.dtype.key), instance(whole.dtype.value)
         if unify([literal(None, keys), key]) != keys:
             raise DeclarationError(f"the categories of {whole.text} are {type_name(keys)}, and {key.text} is not")
         return Node("category", values, (whole, cast(key, keys)))

@@ -82,6 +82,10 @@ def _spell(node: Node) -> str:
     args = ", ".join(arg.text for arg in node.args)
     if node.op == "cast":
         return f"cast({args} as {type_name(node.dtype)})"
+    if node.op == "called":
+        return f"{node.value}({args})"
+    if node.op == "joined":
+        return f"{node.value}[{args}]"
     return f"{node.op}({args})" if node.value is None else f"{node.op}[{node.value}]({args})"
 
 

@@ -33,5 +33,8 @@ def common(left: pl.DataType, right: pl.DataType) -> pl.DataType | None:
 
 def element(dtype: pl.DataType) -> pl.DataType:
     """The type of a list's elements; NULL for anything else."""
-    inner = dtype.inner if isinstance(dtype, pl.List) else NULL
-    return inner if isinstance(inner, pl.DataType) else inner()
+    return instance(dtype.inner) if isinstance(dtype, pl.List) else NULL
+
+
+def instance(dtype: pl.DataType | type[pl.DataType]) -> pl.DataType:
+    return dtype if isinstance(dtype, pl.DataType) else dtype()
