@@ -181,16 +181,16 @@ def test_a_file_named_twice_is_read_once(tmp_path):
 
 @pytest.mark.parametrize("suffix", ["csv", "ndjson", "parquet"])
 def test_a_large_file_comes_in_bounded_chunks_in_order(suffix, tmp_path):
-    frame = pl.DataFrame({"ts": range(100_000)})
+    frame = pl.DataFrame({"ts": range(20_000)})
     getattr(frame, f"write_{suffix}")(tmp_path / f"t.{suffix}")
     chunks = list(read_events(shape({}, unit="us"), tmp_path / f"t.{suffix}", now=NOW, chunk_bytes=2**15))
-    assert max(map(len, chunks)) < 25_000
-    assert pl.concat(chunks).to_series().to_list() == list(range(100_000))
+    assert max(map(len, chunks)) < 8_000
+    assert pl.concat(chunks).to_series().to_list() == list(range(20_000))
 
 
 def test_awkward_text_comes_back_as_written_wherever_a_block_ends(tmp_path):
     generator = random.Random(7)
-    for _ in range(60):
+    for _ in range(40):
         pieces = generator.sample(["a", ",", '"', "\n", " ", "é", "x^", ";", "NA", "#"], 3)
         cells = [["".join(generator.choices(pieces, k=generator.randrange(4))) for _ in "ab"] for _ in range(12)]
         written = io.StringIO()

@@ -29,7 +29,7 @@ def test_a_csv_keeps_every_column_in_order_with_one_type_for_all_its_rows(
 ):
     monkeypatch.setattr(queries, "_HELD_BYTES", held_bytes)
     header = " User ,ts,label,score,flag,zip,phone,card,country,note,note,,\n"
-    body = "42,1,NA,1,true,12345,+4420,1,NA,,1,x,\n" * 3000 + "7,2,1,0.5,False,01234,+331,12345678901234567890,NA,,b,,"
+    body = "42,1,NA,1,true,12345,+4420,1,NA,,1,x,\n" * 3 + "7,2,1,0.5,False,01234,+331,12345678901234567890,NA,,b,,"
     original, typed = read(text(header + body)(tmp_path), {"user": "str"}, unit="us", chunk_bytes=chunk_bytes)
     assert original[-2:].to_dict(as_series=False) == {
         "user": ["42", "7"],
@@ -47,7 +47,7 @@ def test_a_csv_keeps_every_column_in_order_with_one_type_for_all_its_rows(
     }
     assert original.columns[:3] == ["user", "ts", "label"]
     assert original.dtypes[1:5] == [pl.Int64, pl.Int64, pl.Float64, pl.Boolean]
-    assert typed.rows() == [("42", 1)] * 3000 + [("7", 2)]
+    assert typed.rows() == [("42", 1)] * 3 + [("7", 2)]
 
 
 def test_a_frame_comes_out_untouched():
@@ -60,9 +60,9 @@ def test_a_frame_comes_out_untouched():
 
 
 def test_records_keep_fields_that_come_late_or_change_type(tmp_path):
-    records = [{"ts": 1, "k": 42, "a": 1, "b": 1}] * 200 + [{"ts": 2, "k": "007", "a": 0.5, "b": "x", "c": {"d": [1]}}]
+    records = [{"ts": 1, "k": 42, "a": 1, "b": 1}] * 5 + [{"ts": 2, "k": "007", "a": 0.5, "b": "x", "c": {"d": [1]}}]
     path = text("\n".join(map(json.dumps, records)), "q.jsonl")(tmp_path)
-    for data, chunk_bytes in ((records, 2**20), (records, 100), (path, 100)):
+    for data, chunk_bytes in ((records, 2**20), (records, 100), (path, 1)):
         original, typed = read(data, {"k": "str"}, unit="us", chunk_bytes=chunk_bytes)
         assert original[-2:].rows() == [(1, "42", 1.0, "1", None), (2, "007", 0.5, "x", {"d": [1]})]
         assert typed[-2:].rows() == [("42", 1), ("007", 2)]

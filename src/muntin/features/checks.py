@@ -9,7 +9,7 @@ import polars as pl
 
 from muntin.columns import DTYPES
 from muntin.errors import DeclarationError
-from muntin.inputs.shape import type_name as type_name
+from muntin.inputs.shape import type_name
 
 
 @contextmanager

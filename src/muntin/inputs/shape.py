@@ -101,10 +101,10 @@ def _schema(schema: Mapping[str, Any]) -> dict[str, str]:
     for column in schema:
         if not isinstance(column, str) or not column.strip() or column.startswith("__"):
             raise DeclarationError(f"{column!r} cannot name a column: use text that does not start with '__'")
-    return {column: _type_name(column, kind) for column, kind in schema.items()}
+    return {column: type_name(column, kind) for column, kind in schema.items()}
 
 
-def _type_name(column: str, kind: Any) -> str:
+def type_name(column: str, kind: Any) -> str:
     name = kind if isinstance(kind, str) else None
     for scalar, scalar_name in _TYPE_NAMES.items():
         if kind is scalar:

@@ -30,15 +30,16 @@ class Lines:
 
     def block(self, size: int) -> bytes:
         """About `size` bytes, up to the end of a line: one line for 0. Empty at the end of the file."""
-        block, self._held = self._held, b""
-        if not (block and self._cut):
-            block += self._read(size)
+        end = self._held.find(b"\n", size) + 1 or len(self._held)
+        block, self._held = self._held[:end], self._held[end:]
+        if not block or (len(block) < size and not self._cut):
+            block += self._read(size - len(block))
         self.taken += count(block, b"\n")
         return block
 
     def put_back(self, block: bytes) -> None:
         """Have the next block start with these lines."""
-        self._held = block
+        self._held = block + self._held
         self.taken -= count(block, b"\n")
 
     def _read(self, size: int) -> bytes:
