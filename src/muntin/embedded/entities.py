@@ -1,12 +1,14 @@
 """Work on an engine's entities as a whole: read them all, or erase one."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
+import numpy as np
 import polars as pl
 
 from muntin.columns import DTYPES, TIME, key_column
 from muntin.errors import InputError, nearest
+from muntin.features.measures import Measure
 from muntin.inputs import convert
 from muntin.planner import Plan
 from muntin.planner.reads import feature_names, readings
@@ -14,11 +16,23 @@ from muntin.progress import Task
 from muntin.replay.sweeps import feature_columns
 from muntin.state.engine import Engine
 from muntin.state.keys import Keys
+from muntin.state.results import Column
+from muntin.state.spec import StateSpec
 
 _ROWS_PER_READ = 100_000
 
 
-def export_frames(plan: Plan, engine: Engine, at: int, features: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+class Readable(Protocol):
+    """An engine, or a fleet of them."""
+
+    def entities(self, state: str) -> Iterator[pl.DataFrame]: ...
+
+    def read(self, state: str, measures: Sequence[Measure], keys: Keys, times: np.ndarray) -> list[Column]: ...
+
+
+def export_frames(
+    plan: Plan, engine: Readable, at: int, features: Sequence[str] | None = None
+) -> Iterator[pl.DataFrame]:
     """A row for each entity: its key, and the values that need nothing but that key. All frames have one schema.
 
     Where there are several kinds of entity, the columns of the other kinds are null.
@@ -54,7 +68,7 @@ def _by_key(plan: Plan, wanted: tuple[str, ...] | None) -> dict[frozenset[str], 
     return kinds
 
 
-def _entities(plan: Plan, engine: Engine, key: frozenset[str], names: tuple[str, ...]) -> pl.DataFrame:
+def _entities(plan: Plan, engine: Readable, key: frozenset[str], names: tuple[str, ...]) -> pl.DataFrame:
     if not key:
         return pl.DataFrame(height=1)
     frames = [
@@ -66,7 +80,7 @@ def _entities(plan: Plan, engine: Engine, key: frozenset[str], names: tuple[str,
     return pl.concat(frames).unique(maintain_order=True) if frames else pl.DataFrame()
 
 
-def _read(plan: Plan, engine: Engine, names: tuple[str, ...], rows: pl.DataFrame) -> pl.DataFrame:
+def _read(plan: Plan, engine: Readable, names: tuple[str, ...], rows: pl.DataFrame) -> pl.DataFrame:
     request = plan.request(names)
     for reading in readings(request.features):
         parts = rows.select(TIME, **{key_column(part): name for part, name in enumerate(reading.keys)})
@@ -76,17 +90,25 @@ def _read(plan: Plan, engine: Engine, names: tuple[str, ...], rows: pl.DataFrame
     return request.derive(rows)
 
 
-def erase(plan: Plan, engine: Engine, entity: Mapping[str, Any], until: int) -> None:
-    """Remove an entity, and every entity whose key includes it: with a user go their (user, merchant) pairs."""
-    specs = [spec for spec in plan.states.values() if entity.keys() <= set(spec.keys)]
-    if not (entity and specs):
-        keys = {", ".join(spec.keys) for spec in plan.states.values() if spec.keys}
+def states_of(specs: Collection[StateSpec], entity: Mapping[str, Any]) -> list[StateSpec]:
+    """The states whose key includes the entity's. Raises InputError unless it names an entity of some."""
+    named = [spec for spec in specs if entity.keys() <= set(spec.keys)]
+    if not (entity and named):
+        keys = {", ".join(spec.keys) for spec in specs if spec.keys}
         given = ", ".join(entity)
         raise InputError(f"no feature is kept by {given!r}; {nearest(given, keys)}")
     if None in entity.values():
         raise InputError("a null key names no entity")
+    for spec in named:
+        for name, value in entity.items():
+            convert(value, spec.key_types[spec.keys.index(name)])
+    return named
+
+
+def erase(specs: Collection[StateSpec], engine: Engine, entity: Mapping[str, Any], until: int) -> None:
+    """Remove an entity, and every entity whose key includes it: with a user go their (user, merchant) pairs."""
     found: dict[tuple[tuple[str, ...], tuple[str, ...]], set[tuple[Any, ...]]] = {}
-    for spec in specs:
+    for spec in states_of(specs, entity):
         types = tuple(spec.key_types)
         parts = {at: convert(entity[name], types[at]) for at, name in enumerate(spec.keys) if name in entity}
         rows = found.setdefault((spec.keys, types), set())

@@ -187,7 +187,7 @@ class Store:
         """Remove an entity, such as `{"user": "u1"}`, from memory and disk. Its past events are never taken again."""
         with self._in_use(), self._writing:
             until = max([self._clock(), *(held[-1].last for held in self._ledger.sources.values())])
-            entities.erase(self.plan, self.engine, entity, until)
+            entities.erase(self.plan.states.values(), self.engine, entity, until)
 
     def merge(self) -> None:
         """Do the merges and the expiry that are due, without waiting for the store's own thread."""

@@ -14,8 +14,12 @@ from muntin.errors import InputError
 
 def _text_keys(table: pl.LazyFrame) -> pl.LazyFrame:
     """JSON has only text for the keys of a map."""
-    maps = {name: kind for name, kind in table.collect_schema().items() if isinstance(kind, pl.Map)}
-    return table.cast({name: pl.Map(pl.String, kind.value) for name, kind in maps.items()})
+    entry = pl.element().struct.with_fields(pl.field("key").cast(pl.String))
+    return table.with_columns(
+        pl.nth(place).map.entries().list.eval(entry).list.to_map()
+        for place, kind in enumerate(table.collect_schema().dtypes())
+        if isinstance(kind, pl.Map)
+    )
 
 
 def _flat(table: pl.LazyFrame) -> pl.LazyFrame:

@@ -7,11 +7,14 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import polars as pl
 
 from muntin.columns import AVAILABLE, DTYPES, TIME
+from muntin.features.measures import Measure, Span
 from muntin.planner.reads import Reading, overflow_warning
 from muntin.progress import Task
 from muntin.replay.buckets import Buckets, Piece
@@ -124,20 +127,41 @@ class Sweeps:
             log.warning("one entity's events exceed the memory budget; under available= they are swept all at once")
             yield from self._sweep(piece)
             return
+        behind = replace(spec, measures=tuple(map(_looking_back, spec.measures)))
         slices = self._buckets.slices(piece, self._limit // 4)
         ends = [*(each.start for each in slices[1:]), FAR]
-        ahead = max((it.span.length for it in spec.measures if it.span.kind == "ahead"), default=0)
+        ahead = max(map(_ahead, spec.measures))
         waiting, now = deque(slices), slices[0].start
         with (
             tempfile.TemporaryDirectory(prefix="muntin-") as folder,
             closing(RocksStorage(folder, sync=False)) as storage,
         ):
-            engine = Engine(storage, [spec], cache=PageCache(self._limit // 2), clock=lambda: now)
+            engine = Engine(storage, [behind], cache=PageCache(self._limit // 2), clock=lambda: now)
             for (now, asking), end in zip(slices, ends, strict=True):  # noqa: B007
                 while waiting and waiting[0].start < end + ahead:
                     if items := waiting.popleft().piece.items.get(EVENTS):
                         engine.apply({spec.id: self._shelf.join(items)})
                         engine.checkpoint()
-                yield from self._ask(asking, partial(engine.read, spec.id))
+                yield from self._ask(asking, partial(_read, engine, spec.id))
                 while engine.compact():
                     pass
+
+
+def _ahead(measure: Measure) -> int:
+    return measure.span.length if measure.span.kind == "ahead" else 0
+
+
+def _looking_back(measure: Measure) -> Measure:
+    """An engine keeps no labels, but the week after a time is the week before the time a week later."""
+    return Measure(measure.aggregate, Span("sliding", measure.span.length)) if _ahead(measure) else measure
+
+
+def _read(
+    engine: Engine, state: str, measures: Sequence[Measure], keys: Keys, times: np.ndarray, probes: dict[str, pl.Series]
+) -> list[Column]:
+    columns: dict[Measure, Column] = {}
+    for ahead in set(map(_ahead, measures)):
+        alike = [measure for measure in measures if _ahead(measure) == ahead]
+        values = engine.read(state, list(map(_looking_back, alike)), keys, times + ahead, probes)
+        columns.update(zip(alike, values, strict=True))
+    return [columns[measure] for measure in measures]

@@ -119,7 +119,7 @@ class Table:
         """The rows whose first key is in the sample. The hash is stable, so a larger sample contains a smaller."""
         reading = next(each for each in self.readings if each.keys)
         questions = _questions(reading, typed, 0)
-        slots = Keys.of_batch(self.plan.states[reading.state], questions).partitions(_SAMPLE_SLOTS)
+        slots = Keys.of_batch(self.plan.states[reading.state], questions).hashes % _SAMPLE_SLOTS
         return questions[ROW].to_numpy()[slots < share * _SAMPLE_SLOTS]
 
     def add(self, reading: int, answers: pl.DataFrame) -> None:

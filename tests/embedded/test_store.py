@@ -1,0 +1,175 @@
+import errno
+from concurrent.futures import ThreadPoolExecutor
+
+import polars as pl
+import pytest
+
+import muntin as mt
+from muntin.embedded import Store, replay
+from muntin.planner import build
+from muntin.state.storage import MemoryStorage
+from muntin.testing import Harness
+from scripts.local import wait_until
+from tests.replay.ledgers import DAY, ENTITIES, START, check_store, events, expected, instant, payments, pipeline
+from tests.support import oracle as o
+
+HISTORY = events(600)
+AFTER = HISTORY[-1]["ts"] + 1
+
+
+@pytest.mark.parametrize("memory", ["1GB", "64KB"])
+def test_what_was_ingested_is_there_after_reopening(tmp_path, memory):
+    with mt.open(pipeline(), tmp_path, memory=memory) as store:
+        assert store.ingest("payments", HISTORY[1::2]).events == 300
+        store.ingest("payments", pl.DataFrame(HISTORY[::2]))
+        store.ingest("payments", [])
+        check_store(store, HISTORY)
+    with mt.open(pipeline(), tmp_path) as store:
+        check_store(store, HISTORY)
+
+
+def test_one_bad_event_keeps_the_whole_batch_out(tmp_path):
+    with mt.open(pipeline(), tmp_path) as store:
+        store.ingest("payments", HISTORY[:300])
+        with pytest.raises(mt.InputError, match=r"row 301.*amount"):
+            store.ingest("payments", [*HISTORY[300:], HISTORY[0] | {"amount": "lots"}])
+        check_store(store, HISTORY[:300])
+
+
+def test_an_ingest_that_could_not_be_saved_leaves_no_trace_and_may_be_tried_again():
+    class Disk(MemoryStorage):
+        full = False
+
+        def write(self, puts, deletes):
+            if self.full:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            super().write(puts, deletes)
+
+    disk = Disk()
+    with Store(build(pipeline()), disk) as store:
+        store.ingest("payments", HISTORY[:300])
+        disk.full = True
+        with pytest.raises(OSError, match="No space"):
+            store.ingest("payments", HISTORY[300:])
+        check_store(store, HISTORY[:300])
+        disk.full = False
+        store.ingest("payments", HISTORY[300:])
+    with Store(build(pipeline()), disk) as store:
+        check_store(store, HISTORY)
+
+
+def test_readers_see_whole_batches_while_threads_ingest_and_merges_run_by_themselves(tmp_path):
+    batch = [event | {"ts": START, "user": "hot"} for event in HISTORY[:10]]
+
+    def count(_=None):
+        return store.get([{"user": "hot"}], ["n_1h"], instant(START + 1))[0]["n_1h"]
+
+    def work(_):
+        store.ingest("payments", batch)
+        return count()
+
+    with mt.open(pipeline(), tmp_path) as store, ThreadPoolExecutor(4) as pool:
+        assert {seen % 10 for seen in pool.map(work, range(40))} == {0}
+        wait_until(lambda: store.engine.stats().runs < 30, "the runs to be merged")
+        assert count() == 400
+
+
+def test_a_directory_in_use_is_refused_until_it_is_closed(tmp_path):
+    with mt.open(pipeline(), tmp_path) as store, pytest.raises(mt.StateError, match="in use"):
+        mt.open(pipeline(), tmp_path)
+    with pytest.raises(mt.StateError, match="closed"):
+        store.get(ENTITIES)
+    mt.open(pipeline(), tmp_path).close()
+
+
+def test_a_read_before_the_frontier_points_to_simulate_and_a_label_is_never_served(tmp_path):
+    with mt.open(pipeline(next=mt.count().over(mt.Ahead("1d"))), tmp_path) as store:
+        store.ingest("payments", HISTORY)
+        check_store(store, HISTORY)
+        with pytest.raises(mt.TooEarlyError, match="simulate"):
+            store.get(ENTITIES, at=instant(START + DAY))
+        with pytest.raises(mt.InputError, match="only simulate"):
+            store.get(ENTITIES, ["next_1d"])
+
+
+def test_a_new_feature_is_refused_by_name_until_it_is_filled_or_started_from_now(tmp_path):
+    with mt.open(pipeline(), tmp_path) as store:
+        store.ingest("payments", HISTORY[:500])
+    changed = pipeline(low=mt.min("amount").over("30d"))
+    with pytest.raises(
+        mt.StateError, match=r"of low_30d, .* `muntin replay FILE --events payments=PATH --state .*--from-now"
+    ):
+        mt.open(changed, tmp_path)
+    with mt.open(pipeline(), tmp_path) as store:
+        check_store(store, HISTORY[:500])
+    mt.open(changed, tmp_path, from_now=True).close()
+    with mt.open(changed, tmp_path) as store:
+        store.ingest("payments", HISTORY[500:])
+        low = o.Group(HISTORY[500:], "user", unit="ms", low=o.min("amount").over("30d"))
+        values = [
+            old | low.at(row, AFTER) for row, old in zip(ENTITIES, expected(HISTORY, ENTITIES, AFTER), strict=True)
+        ]
+        assert store.get(ENTITIES, at=instant(AFTER)) == values
+
+
+def test_a_store_that_has_had_no_events_takes_any_declaration(tmp_path):
+    mt.open(pipeline(), tmp_path).close()
+    with mt.open(pipeline(low=mt.min("amount").over("30d")), tmp_path) as store:
+        store.ingest("payments", HISTORY)
+        check_store(store, HISTORY, low=o.min("amount").over("30d"))
+
+
+def test_an_export_has_a_row_for_each_entity_of_each_kind(tmp_path):
+    groups = [
+        payments.by("user").aggregate(n=mt.count().over("2d"), had=mt.contains("item", capacity=9).over("1d")),
+        payments.where("amount > 990").by("user").aggregate(big=mt.count().over("2d")),
+        payments.by("shop").aggregate(sales=mt.count().over("2d")),
+        payments.by().aggregate(total=mt.count().over("2d")),
+        mt.Derived(share="n_2d / total_2d", mixed="n_2d + sales_2d"),
+    ]
+    with mt.open(mt.Pipeline("shop", groups), tmp_path) as store:
+        recent = HISTORY[-200:]
+        store.ingest("payments", recent)
+        count = store.export(tmp_path / "all.parquet", at=instant(AFTER))
+        with pytest.raises(mt.InputError, match="'mixed' needs more"):
+            store.export(tmp_path / "all.parquet", ["mixed"])
+    frame, given = pl.read_parquet(tmp_path / "all.parquet"), pl.DataFrame(recent)
+    users = given.group_by("user").agg(n_2d=pl.len(), big_2d=(pl.col("amount") > 990).sum(), share=pl.len() / 200)
+    assert set(frame.columns) == {"user", "shop", "n_2d", "big_2d", "share", "sales_2d", "total_2d"}
+    assert count == len(frame) == len(users) + 12 + 1
+    assert sorted(frame.select(users.columns).drop_nulls().rows()) == [pytest.approx(it) for it in sorted(users.rows())]
+    assert sorted(frame.select("shop", "sales_2d").drop_nulls().rows()) == sorted(given["shop"].value_counts().rows())
+    assert frame["total_2d"].drop_nulls().to_list() == [200]
+
+
+def test_an_erased_entity_and_its_pairs_are_gone_and_no_replay_brings_them_back(tmp_path):
+    paired = mt.Pipeline(
+        "pairs",
+        [
+            payments.by("user").aggregate(n=mt.count().over("7d")),
+            payments.by("user", "shop").aggregate(visits=mt.count().over("7d")),
+        ],
+    )
+    history = [HISTORY[0] | {"user": user, "shop": 1} for user in ("ann", "bo")]
+    rows, at = [{"user": it["user"], "shop": 1} for it in history], instant(AFTER)
+    erased = [{"n_7d": 0, "visits_7d": 0}, {"n_7d": 1, "visits_7d": 1}]
+    with mt.open(paired, tmp_path) as store:
+        store.ingest("payments", history)
+        store.erase({"user": "ann"})
+        assert store.get(rows, at=at) == erased
+        with pytest.raises(mt.InputError, match="did you mean 'user'"):
+            store.erase({"usr": "a"})
+    replay(paired, tmp_path, {"payments": history}, replace=True)
+    with mt.open(paired, tmp_path) as store:
+        assert store.get(rows, at=at) == erased
+
+
+def test_the_harness_runs_the_engine_on_a_clock_that_the_test_moves():
+    with Harness(pipeline(), start="2040-01-01T00:00:00Z") as harness:
+        harness.send("payments", {"user": "a", "amount": 2.5}, {"user": "a", "ts": "2039-12-31T23:30:00Z"})
+        counts = []
+        for pause in ("0s", "1s", "45m", "1h"):
+            harness.advance(pause)
+            counts.append(harness.get({"user": "a"}, ["n_1h"])["n_1h"])
+        assert counts == [1, 2, 1, 0]
+        assert harness.now.isoformat() == "2040-01-01T01:45:01+00:00"
