@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from muntin.cli.fleet_jobs import connect
 from muntin.cli.options import File, FromNow, Memory, OptionalBroker, State, load_plan
 from muntin.errors import InputError
 from muntin.serving.settings import DEFAULT_PORT, Settings
@@ -67,12 +68,7 @@ def log_topic(log: str, broker: str | None) -> "tuple[Cluster, str] | None":
         return None
     if broker is None:
         raise InputError(f"{log} needs --broker")
-    from muntin.topics.cluster import Cluster
-    from muntin.topics.settings import Broker
-
-    cluster = Cluster(Broker.from_env(broker))
-    cluster.reach()
-    return cluster, log.removeprefix("kafka:")
+    return connect(broker), log.removeprefix("kafka:")
 
 
 def _sink(log: str, broker: str | None) -> "Sink":

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
+from muntin.cli.fleet_jobs import events_of
 from muntin.cli.options import Events, File, Json, Memory, OptionalBroker, event_paths
 from muntin.cli.serve import log_topic
 from muntin.sizes import DEFAULT_MEMORY
@@ -33,11 +34,13 @@ def verify(
 ) -> None:
     """Compare what was served with `simulate`. Exits 1 on a difference that lag does not explain."""
     from muntin.inputs.durations import parse_duration
-    from muntin.planner import load
+    from muntin.planner import build, load
     from muntin.serving import served, verify, wire
 
     records = served.parse(record for log in served_log for record in _records(log, broker))
-    verdict = verify.verify(load(file), event_paths(events), records, parse_duration(delay), memory)
+    pipeline = load(file)
+    history = events_of(build(pipeline), event_paths(events), broker)
+    verdict = verify.verify(pipeline, history, records, parse_duration(delay), memory)
     print(wire.to_json(verdict).decode() if json else "\n".join(_report(verdict)))
     if verdict.disagreements:
         raise Exit(1)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from muntin.columns import DTYPES
 from muntin.errors import UnavailableError
-from muntin.planner import Plan
+from muntin.planner import Plan, graph
 from muntin.planner.reads import readings
 from muntin.serving import metrics
 from muntin.serving.backend import Backend
@@ -25,8 +25,6 @@ class PartitionStatus(Struct):
 
 
 def catalog(plan: Plan) -> dict[str, Any]:
-    from muntin.planner import graph
-
     features = [
         {
             "name": name,

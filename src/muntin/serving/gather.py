@@ -1,56 +1,40 @@
 """Answers a read's lookups: local partitions directly, and the rest with one request to each owner, all at once."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
 
 import msgspec
-from msgspec import Struct
 
 from muntin.errors import InputError, MuntinError, UnavailableError
-from muntin.planner.reads import Answer, Lookup, answer
+from muntin.planner.reads import Lookup
 from muntin.serving import describe, wire
-from muntin.serving.backend import Backend, Shard
+from muntin.serving.backend import Backend
 from muntin.serving.client.asynchronous import Connections
 from muntin.serving.client.calls import CONNECT_SECONDS, NoReply, Reply, Request
 from muntin.serving.describe import PartitionStatus
-
-T = TypeVar("T")
+from muntin.serving.local import Answers, LocalReads
 
 PATH = "/v1/lookups"
 HELD_PATH = "/v1/held"
 _PATIENCE_SECONDS = 10.0
-_SMALL = 64
-
-
-class Answers(Struct):
-    answers: list[Answer]
-    lag_seconds: float
-
 
 _decode_lookups = wire.unpacker(list[Lookup])
 _decode_answers = wire.unpacker(Answers)
 _decode_held = wire.unpacker(list[PartitionStatus])
 
 
-async def by_size(rows: int, work: Callable[..., T], *arguments: Any) -> T:
-    """Small work is quicker done than handed to a thread. Large work must not hold up other requests."""
-    return work(*arguments) if rows <= _SMALL else await asyncio.to_thread(work, *arguments)
-
-
 class Gatherer:
     def __init__(self, backend: Backend, token: str | None) -> None:
-        self._backend = backend
+        self._backend, self._local = backend, LocalReads(backend)
         self._connections = Connections(wire.headers(token))
 
     async def gather(self, lookups: Sequence[Lookup]) -> Answers:
-        """An answer to each lookup, in order, and the worst lag among their partitions."""
         shares: dict[str | None, list[int]] = {}
         for index, lookup in enumerate(lookups):
             place = self._backend.locate(lookup.state, lookup.partition)
             shares.setdefault(place if isinstance(place, str) else None, []).append(index)
         if shares.keys() <= {None}:
-            return await self._here(lookups)
+            return await self._local.read(lookups)
         owners = sorted(shares, key=lambda owner: owner is None)  # The others start while this worker reads.
         parts = await asyncio.gather(*(self._ask(owner, [lookups[i] for i in shares[owner]]) for owner in owners))
         found = {
@@ -68,7 +52,7 @@ class Gatherer:
             raise InputError(f"{PATH} is for workers of one version; use /v1/features ({error})") from None
         if any(lookup.state not in self._backend.plan.states for lookup in lookups):
             raise UnavailableError("the worker that owns the key runs a declaration without these features")
-        return wire.pack(await self._here(lookups))
+        return wire.pack(await self._local.read(lookups))
 
     async def partitions(self) -> list[PartitionStatus]:
         """Every partition of the fleet, as its owner reports it."""
@@ -88,7 +72,7 @@ class Gatherer:
 
     async def _ask(self, owner: str | None, lookups: list[Lookup]) -> Answers:
         if owner is None:
-            return await self._here(lookups)
+            return await self._local.read(lookups)
         reply = await self._connections.send(Request(owner, "POST", PATH, wire.pack(lookups), _PATIENCE_SECONDS))
         if isinstance(reply, NoReply):
             raise UnavailableError(f"cannot reach {owner}, which owns partition {lookups[0].partition}: {reply.cause}")
@@ -97,25 +81,3 @@ class Gatherer:
         if reply.status != 200:
             raise wire.raised(*reply)
         return _decode_answers(reply.body)
-
-    async def _here(self, lookups: Sequence[Lookup]) -> Answers:
-        return await by_size(sum(len(lookup.keys) for lookup in lookups), self._read, lookups)
-
-    def _read(self, lookups: Sequence[Lookup]) -> Answers:
-        answers, lag = [], 0.0
-        for lookup in lookups:
-            shard = self._shard(lookup)
-            try:
-                answers.append(answer(shard.engine, lookup))
-            finally:
-                # A partition that was taken away meanwhile may have been closed under the read.
-                if self._shard(lookup).engine is not shard.engine:
-                    raise UnavailableError(f"partition {lookup.partition} moved during the read")
-            lag = max(lag, shard.lag_seconds)
-        return Answers(answers, lag)
-
-    def _shard(self, lookup: Lookup) -> Shard:
-        place = self._backend.locate(lookup.state, lookup.partition)
-        if isinstance(place, str):
-            raise UnavailableError(f"partition {lookup.partition} has moved to {place}")
-        return place

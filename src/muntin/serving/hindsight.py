@@ -41,6 +41,7 @@ class Earlier(NamedTuple):
     values: list[Any]
     """The feature, as the recent events arrive in time order."""
     recent_events: int
+    """Of the busiest entity."""
     complete: bool
     """False if there were too many recent events to try each step."""
 
@@ -85,7 +86,7 @@ class Hindsight:
             parts = iter(combination)
             values.append(read.finish([_joined(list(islice(parts, len(each)))) for each in questions])[0][name])
         complete = next(combinations, None) is None and all(each.recent_events < _MOST_CUTS for each in flat)
-        return Earlier(values, sum(each.recent_events for each in flat), complete)
+        return Earlier(values, max((each.recent_events for each in flat), default=0), complete)
 
     def slack(self, doubt: Doubt, name: str) -> float | None:
         """For `top_k`, which hosts agree on only within its bound, how far two right counts can be apart."""

@@ -17,7 +17,7 @@ from muntin.inputs import parse_instant
 from muntin.planner.reads import Reader, feature_names
 from muntin.serving import describe, gather, guard, metrics, wire
 from muntin.serving.backend import Backend
-from muntin.serving.gather import by_size
+from muntin.serving.local import by_size
 from muntin.serving.secrets import redact
 from muntin.serving.served import ServedLog
 from muntin.serving.settings import Settings

@@ -1,0 +1,114 @@
+"""Answers lookups from this process's own partitions.
+
+A call to the engine costs nearly the same for one key as for dozens. So requests that arrive in the same turn of the
+event loop share their calls: none waits for company, and the busier the server, the cheaper each request.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from muntin.errors import UnavailableError
+from muntin.planner.reads import Answer, Lookup, answer
+from muntin.serving.backend import Backend, Shard
+from muntin.state.engine import Engine
+
+T = TypeVar("T")
+
+_SMALL = 64
+
+
+class Answers(Struct):
+    """An answer to each of some lookups, in order, and the worst lag among their partitions."""
+
+    answers: list[Answer]
+    lag_seconds: float
+
+
+async def by_size(rows: int, work: Callable[..., T], *arguments: Any) -> T:
+    """Small work is quicker done than handed to a thread. Large work must not hold up other requests."""
+    return work(*arguments) if rows <= _SMALL else await asyncio.to_thread(work, *arguments)
+
+
+class LocalReads:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._waiting: list[tuple[Sequence[Lookup], asyncio.Future[Answers | None]]] = []
+
+    async def read(self, lookups: Sequence[Lookup]) -> Answers:
+        keys = sum(len(lookup.keys) for lookup in lookups)
+        if keys <= _SMALL:
+            loop = asyncio.get_running_loop()
+            if not self._waiting:
+                loop.call_soon(self._read_waiting)
+            self._waiting.append((lookups, shared := loop.create_future()))
+            if answers := await shared:
+                return answers
+        return (await by_size(keys, self._read, [lookups]))[0]
+
+    def _read_waiting(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        found: Sequence[Answers | None]
+        try:
+            found = self._read([lookups for lookups, _ in waiting])
+        except Exception:  # Each then reads alone, so that one request's error is not another's.
+            found = [None] * len(waiting)
+        for (_, future), answers in zip(waiting, found, strict=True):
+            if not future.cancelled():
+                future.set_result(answers)
+
+    def _read(self, requests: list[Sequence[Lookup]]) -> list[Answers]:
+        alike: dict[tuple[Any, ...], list[tuple[int, int]]] = {}
+        for request, lookups in enumerate(requests):
+            for place, each in enumerate(lookups):
+                alike.setdefault((each.state, each.partition, each.measures), []).append((request, place))
+        found: dict[tuple[int, int], Answer] = {}
+        lags = [0.0] * len(requests)
+        for places in alike.values():
+            lookups = [requests[request][place] for request, place in places]
+            shard = self._shard(lookups[0])
+            try:
+                found.update(zip(places, _answer_together(shard.engine, lookups), strict=True))
+            finally:
+                # A partition that was taken away meanwhile may have been closed under the read.
+                if self._shard(lookups[0]).engine is not shard.engine:
+                    raise UnavailableError(f"partition {lookups[0].partition} moved during the read")
+            for request, _ in places:
+                lags[request] = max(lags[request], shard.lag_seconds)
+        return [
+            Answers([found[request, place] for place in range(len(lookups))], lags[request])
+            for request, lookups in enumerate(requests)
+        ]
+
+    def _shard(self, lookup: Lookup) -> Shard:
+        place = self._backend.locate(lookup.state, lookup.partition)
+        if isinstance(place, str):
+            raise UnavailableError(f"partition {lookup.partition} has moved to {place}")
+        return place
+
+
+def _answer_together(engine: Engine, lookups: list[Lookup]) -> list[Answer]:
+    """One read for lookups of the same measures. Overflows only feed a metric, so the first answer carries them all."""
+    first, sizes = lookups[0], [len(lookup.keys) for lookup in lookups]
+    if len(lookups) == 1:
+        return [answer(engine, first)]
+    joined = replace(
+        first,
+        keys=[key for lookup in lookups for key in lookup.keys],
+        probes={
+            name: (kind, [value for lookup in lookups for value in lookup.probes[name][1]])
+            for name, (kind, _) in first.probes.items()
+        },
+    )
+    measures, keys, _, probes = joined.arguments()
+    columns = engine.read(first.state, measures, keys, np.repeat([lookup.at for lookup in lookups], sizes), probes)
+    values, overflows = [column.to_list() for column in columns], [column.overflows for column in columns]
+    return [
+        Answer([column[start:stop] for column in values], [0] * len(values) if start else overflows)
+        for start, stop in pairwise(accumulate(sizes, initial=0))
+    ]
