@@ -3,11 +3,12 @@
 import random
 
 import numpy as np
+import polars as pl
 import pytest
 
 from muntin.columns import AVAILABLE
+from muntin.features.binding import result_type
 from muntin.features.measures import Span
-from muntin.state.aggregates import result_type
 from muntin.state.sweep import sweep
 from tests.state.support import Host, batch, exact, keys_of, measure, spec_of, stepped
 
@@ -39,7 +40,7 @@ def test_columns_have_their_declared_type_even_with_no_events_or_queries(count, 
     measures = [measure(kind, column, per=per, **options) for kind, column, options in AGGREGATES]
     frame, host = events(random.Random(0), count), Host(*measures)
     asked = keys_of(*"ab"[:queries]), np.full(queries, 300), {"s": batch("a", range(queries))["s"]}
-    expected = [(queries, result_type(each.aggregate, host.spec)) for each in measures]
+    expected = [(queries, result_type(each.aggregate, host.spec.types, {})) for each in measures]
     for columns in sweep(host.spec, measures, frame, *asked), host.ingest(frame).engine.read("s", measures, *asked):
         assert [(len(column.to_list()), column.to_series().dtype) for column in columns] == expected
 
@@ -58,3 +59,16 @@ def test_late_known_events_give_what_a_sweep_of_only_the_known_ones_gives(span, 
     for row, (key, time) in enumerate(zip(keys, times, strict=True)):
         expected = sweep(spec, measures, frame.filter(known <= time), keys_of(key), np.array([time]))
         assert [column.to_list()[row] for column in columns] == [column.to_list()[0] for column in expected]
+
+
+@pytest.mark.parametrize("entities", [1, 3, 200])
+def test_a_batch_swept_in_parts_gives_what_it_gives_whole(entities, monkeypatch):
+    rng, names = random.Random(4), [f"k{i}" for i in range(entities)]
+    measures = [measure(kind, column, exact(90), **options) for kind, column, options in AGGREGATES[:-1]]
+    measures = [each for each in measures if each.aggregate.kind not in ("var", "decayed_sum")]
+    frame = events(rng, 2000).with_columns(__key0=np.array(rng.choices(names, k=2000)), __id=pl.col("v"))
+    asked = keys_of(*rng.choices(names, k=150)), np.array(rng.choices(range(300), k=150)), {"s": frame["s"][:150]}
+    whole = [column.to_list() for column in sweep(spec_of(*measures, ids=True), measures, frame, *asked)]
+    monkeypatch.setattr("muntin.state.sweep._CHUNK", 170)
+    monkeypatch.setattr("muntin.state.sweep._PART", 300)
+    assert [column.to_list() for column in sweep(spec_of(*measures, ids=True), measures, frame, *asked)] == whole

@@ -18,7 +18,6 @@ from muntin.state.jit import Floats, Ints, Mask
 from muntin.state.keys import inverse
 from muntin.state.ragged import bounds_of
 from muntin.state.results import Column, floats, lists, structs
-from muntin.state.spec import StateSpec
 
 
 class Asked(NamedTuple):
@@ -41,24 +40,6 @@ def define(aggregate: Aggregate, types: Mapping[str, str]) -> Definition:
     weight = Input(aggregate.weight, types[aggregate.weight]) if aggregate.weight else None
     tiebreak = Input(ID, types[ID]) if ID in types and aggregate.kind in ("first", "last", "sample") else None
     return _define(aggregate, inputs, weight, tiebreak)
-
-
-def result_type(aggregate: Aggregate, spec: StateSpec) -> pl.DataType:
-    """Known without running anything. An integer sum that outgrows 64 bits comes as Int128 instead."""
-    kind, inputs = aggregate.kind, [DTYPES[spec.types[name]] for name in aggregate.columns]
-    weight = pl.Float64() if spec.types.get(aggregate.weight or "") == "float" else pl.Int64()
-    value: pl.DataType = pl.Float64()
-    if kind in ("count", "distinct", "approx_distinct") or (kind == "sum" and inputs != [pl.Float64]):
-        value = pl.Int64()
-    elif kind in ("min", "max", "first", "last", "largest", "smallest", "sample"):
-        value = pl.Struct(dict(zip(aggregate.fields, inputs, strict=True))) if aggregate.fields else inputs[0]
-    elif kind in ("frequency", "top_k"):
-        value = weight if kind == "frequency" else pl.Struct({"value": inputs[0], "count": weight})
-    elif kind in ("contains", "custom"):
-        value = DTYPES["bool" if kind == "contains" else spec.customs[aggregate.custom].returns]
-    if aggregate.n is not None or (kind == "quantile" and isinstance(aggregate.q, tuple)):
-        value = pl.List(value)
-    return pl.Map(DTYPES[spec.types[aggregate.per]], value) if aggregate.per else value
 
 
 @lru_cache(maxsize=1 << 14)

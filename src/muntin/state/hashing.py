@@ -3,7 +3,7 @@
 import numpy as np
 
 from muntin.state.encoding import MORE, text_byte, text_size
-from muntin.state.jit import Ints, Mask, empty, kernel, plus, shift_right, step, times, zeros
+from muntin.state.jit import Ints, Mask, empty, kernel, plus, prefetch, shift_right, step, times, zeros
 from muntin.state.ragged import Ragged, compare
 
 SEED = 0x6D756E74
@@ -33,12 +33,18 @@ def intern(rows: Ragged, hashed: Ints) -> tuple[Ints, Ints]:
     return ids, firsts[:count]
 
 
-def locate(rows: Ragged, hashed: Ints, known: Ragged, known_hashes: Ints) -> Ints:
-    """For each row, the equal one among the distinct rows of `known`, or -1."""
-    slots, found = _slots(2 * len(known)), empty(len(rows))
-    _intern(known.words, known.offsets, known_hashes, slots, empty(len(known)), empty(len(known)))
-    _locate(rows.words, rows.offsets, hashed, known.words, known.offsets, slots, found)
-    return found
+class Directory:
+    """Distinct rows, ready to be looked up."""
+
+    def __init__(self, rows: Ragged, hashed: Ints) -> None:
+        self._rows, self._slots = rows, _slots(2 * len(rows))
+        _intern(rows.words, rows.offsets, hashed, self._slots, empty(len(rows)), empty(len(rows)))
+
+    def find(self, rows: Ragged, hashed: Ints) -> Ints:
+        """For each row, the number of the equal one, or -1."""
+        found = empty(len(rows))
+        _locate(rows.words, rows.offsets, hashed, self._rows.words, self._rows.offsets, self._slots, found)
+        return found
 
 
 def _slots(rows: int) -> Ints:
@@ -133,10 +139,21 @@ def _probe(slots: Ints, hashed: int, words: Ints, start: int, size: int, known: 
     return slot
 
 
+@step
+def _look_ahead(slots: Ints, hashed: Ints, row: int, known: Ints, offsets: Ints) -> None:
+    """A probe is three reads in a chain, each likely to miss the cache: start them for rows to come."""
+    if row + 24 < len(hashed):
+        mask = len(slots) - 1
+        prefetch(slots, hashed[row + 24] & mask)
+        prefetch(offsets, (slots[hashed[row + 16] & mask] & 0xFFFFFFFF) - 1)
+        prefetch(known, offsets[max((slots[hashed[row + 8] & mask] & 0xFFFFFFFF) - 1, 0)])
+
+
 @kernel
 def _intern(words: Ints, offsets: Ints, hashed: Ints, slots: Ints, ids: Ints, firsts: Ints) -> int:
     count = 0
     for row in range(len(ids)):
+        _look_ahead(slots, hashed, row, words, offsets)
         slot = _probe(slots, hashed[row], words, offsets[row], offsets[row + 1] - offsets[row], words, offsets)
         if slots[slot]:
             ids[row] = ids[(slots[slot] & 0xFFFFFFFF) - 1]
@@ -150,5 +167,6 @@ def _intern(words: Ints, offsets: Ints, hashed: Ints, slots: Ints, ids: Ints, fi
 @kernel
 def _locate(words: Ints, offsets: Ints, hashed: Ints, known: Ints, bounds: Ints, slots: Ints, found: Ints) -> None:
     for row in range(len(found)):
+        _look_ahead(slots, hashed, row, known, bounds)
         slot = _probe(slots, hashed[row], words, offsets[row], offsets[row + 1] - offsets[row], known, bounds)
         found[row] = np.int64(slots[slot] & 0xFFFFFFFF) - 1

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -19,17 +20,17 @@ Mask = NDArray[np.bool_]
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _WORD = ir.IntType(64)
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 def kernel(function: _F, *, nogil: bool = True) -> _F:
     """Compile on first use and cache on disk. Without reference counts a kernel cannot allocate, but calls are free."""
-    return cast(_F, njit(cache=True, nogil=nogil, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)(function))
+    return cast(_F, njit(cache=True, nogil=nogil, **_OPTIONS)(function))
 
 
 def step(function: _F) -> _F:
     """A part of a kernel, never called from Python."""
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-    return cast(_F, njit(error_model="numpy", **options)(function))
+    return cast(_F, njit(forceinline=True, **(_OPTIONS | {"no_cpython_wrapper": True}))(function))
 
 
 def _operation(signature: Any, emit: Callable[..., Any]) -> Callable[..., Any]:
@@ -53,12 +54,27 @@ peek = _operation(_int(_int), lambda builder, at: builder.load(builder.inttoptr(
 swap_bytes = _operation(_int(_int), lambda builder, word: builder.bswap(word))
 count_ones = _operation(_int(_int), lambda builder, word: builder.ctpop(word))
 leading_zeros = _operation(_int(_int), lambda builder, word: builder.ctlz(word, ir.IntType(1)(0)))
+variable = _operation(_int(_int), lambda builder, word: word)
+"""A constant as a plain integer. Given as it is, it would have a kernel compiled for that value alone."""
 shift_right = _operation(_int(_int, _int), lambda builder, word, bits: builder.lshr(word, bits))
 """`>>` for a word read as unsigned."""
 plus = _operation(_int(_int, _int), lambda builder, a, b: builder.add(a, b))
 """`+` that may wrap around. Numba's own promises the compiler that it never does."""
 times = _operation(_int(_int, _int), lambda builder, a, b: builder.mul(a, b))
 """`*` that may wrap around."""
+
+
+@intrinsic
+def prefetch(typer: Any, words: Any, index: Any) -> Any:
+    """Ask for `words[index]` ahead of its use. Any index is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data, flag = context.make_array(words)(context, builder, args[0]).data, ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [data.type, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.gep(data, [args[1]]), flag(0), flag(3), flag(1)])
+
+    return types.void(words, _int), generate
 
 
 def empty(size: int) -> Ints:

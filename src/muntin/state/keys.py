@@ -82,7 +82,7 @@ class Keys:
 
     def among(self, known: "Keys") -> Ints:
         """Each key's place among the distinct `known` ones, or -1."""
-        return hashing.locate(self.rows, self.hashes, known.rows, known.hashes)
+        return hashing.Directory(known.rows, known.hashes).find(self.rows, self.hashes)
 
 
 def inverse(order: Ints) -> Ints:
@@ -95,7 +95,7 @@ def in_order(entities: Ints, count: int, times: Ints) -> tuple[Ints, Ints]:
     """Rows by (entity, time), ties as they came, and each entity's bounds among them. Entity -1 is left out."""
     order, bounds, sorted_times = empty(len(entities)), zeros(count + 2), empty(len(entities))
     unsorted = empty(len(entities) // _FEW + 1)
-    left = _sort(entities, np.require(times, requirements="CW"), order, bounds, sorted_times, unsorted)
+    left = _sort(entities, np.require(times, requirements=["C", "W"]), order, bounds, sorted_times, unsorted)
     for entity in unsorted[:left]:
         rows = slice(bounds[entity], bounds[entity + 1])
         order[rows] = order[rows][sorted_times[rows].argsort(kind="stable")]

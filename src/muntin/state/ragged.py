@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from muntin.state.jit import Ints, empty, kernel, step
+from muntin.state.jit import Ints, Mask, empty, kernel, step
 
 
 @dataclass(slots=True)
@@ -38,7 +38,7 @@ class Ragged:
         return Ragged(self.words, self.offsets[bounds])
 
 
-def bounds_of(sizes: Ints) -> Ints:
+def bounds_of(sizes: Ints | Mask) -> Ints:
     """Where things of these sizes begin when laid end to end, and where the last one ends."""
     bounds = empty(len(sizes) + 1)
     bounds[0] = 0

@@ -53,6 +53,13 @@ class Queries(NamedTuple):
         order, bounds = in_order(entities, len(distinct), times)
         return cls(distinct, bounds, entities[order], times[order], order)
 
+    def of_entities(self, first: int, end: int) -> tuple["Queries", Ints]:
+        """Some entities' queries, as if asked in this order, and the places at which they really were."""
+        bounds, keys = self.bounds[first : end + 1], self.keys.take(np.arange(first, end))
+        rows = slice(bounds[0], bounds[-1])
+        order = np.arange(bounds[-1] - bounds[0])
+        return Queries(keys, bounds - bounds[0], self.entities[rows] - first, self.times[rows], order), self.order[rows]
+
 
 class Selection(NamedTuple):
     """`items[lo:hi]` make up each of some windows, which are numbered span by span and then query by query.

@@ -50,9 +50,18 @@ def floats(values: NDArray[np.float64], valid: Mask | bool = True) -> Column:
 def concat(parts: Sequence[Column]) -> Column:
     if len(parts) == 1:
         return parts[0]
+    overflowed = _joined([part.overflowed for part in parts])
+    if all(isinstance(part.values, np.ndarray) for part in parts):
+        return Column(
+            np.concatenate([part.values for part in parts]), _joined([part.valid for part in parts]), overflowed
+        )
     series = pl.concat([part.to_series().to_frame("v") for part in parts], how="vertical_relaxed").to_series()
-    overflowed = [part.overflowed for part in parts if part.overflowed is not None]
-    return Column(series, None, np.concatenate(overflowed) if overflowed else None)
+    return Column(series, None, overflowed)
+
+
+def _joined(masks: Sequence[Mask | None]) -> Mask | None:
+    """The parts of one feature either all have a mask, or none has."""
+    return None if masks[0] is None else np.concatenate([mask for mask in masks if mask is not None])
 
 
 def lists(values: pl.Series, bounds: Ints) -> pl.Series:

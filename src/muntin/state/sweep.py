@@ -1,23 +1,32 @@
 """Point-in-time values from a batch of events: sort events and queries by (entity, time), then pass over both once."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from muntin.columns import AVAILABLE, ID
 from muntin.features.measures import Measure, Span
 from muntin.state import availability
 from muntin.state.families.base import Batch
+from muntin.state.hashing import Directory
 from muntin.state.items import FAR, times_of
 from muntin.state.jit import Ints, kernel, step
-from muntin.state.keys import Keys
+from muntin.state.keys import Keys, inverse
 from muntin.state.layout import Series, arrange, family_of
-from muntin.state.ragged import Ragged, cut
+from muntin.state.ragged import Ragged, cut, of_columns
 from muntin.state.reading import NO_PROBES, Queries, Reading, Selection
-from muntin.state.results import Column
+from muntin.state.results import Column, concat
 from muntin.state.spec import StateSpec
 from muntin.state.tables import Sorted, repeats
+
+_CHUNK = 1 << 16
+_PART = 1 << 17
+_MOST_PARTS = 48
 
 
 def sweep(
@@ -28,23 +37,50 @@ def sweep(
     times: Ints,
     probes: Mapping[str, pl.Series] = NO_PROBES,
 ) -> list[Column]:
-    """One column for each measure, with a value for each key and time. Nothing need be sorted."""
+    """One column for each measure, with a value for each key and time. Nothing need be sorted.
+
+    A large batch is shared out by entity, in parts that fit the processor's cache and run on all its cores.
+    """
     queries, series = Queries.of(keys, times), arrange(spec, measures)
-    return Reading(spec, series, measures).answer(_Events(spec, series, batch, queries), queries, probes)
+    reading, directory = Reading(spec, series, measures), Directory(queries.keys.rows, queries.keys.hashes)
+    if ID in spec.types and AVAILABLE in batch.columns:
+        batch = batch.sort(AVAILABLE, maintain_order=True)  # of an event's copies, the first known counts
+    shares = np.linspace(0, len(times), min(batch.height // _PART, _MOST_PARTS) + 1, endpoint=False)
+    cuts = np.append(np.unique(queries.bounds.searchsorted(shares)), len(queries.keys))
+    part_of = np.append(np.repeat(np.arange(len(cuts) - 1, dtype=np.int8), np.diff(cuts)), np.int8(-1))
+    values = batch.drop(spec.key_columns).rechunk()
+
+    def place(start: int) -> list[NDArray[np.int32]]:
+        """For each part, two rows: its events in one chunk of the batch, and their entities."""
+        theirs = Keys.of_batch(spec, batch.slice(start, _CHUNK))
+        entities = directory.find(theirs.rows, theirs.hashes)
+        parts = part_of[entities]
+        order = parts.argsort(kind="stable")
+        placed = np.array([start + order, entities[order]], np.int32)
+        return np.split(placed, parts[order].searchsorted(np.arange(len(cuts) - 1, dtype=np.int8)), axis=1)[1:]
+
+    def answer(part: int, chunks: Sequence[NDArray[np.int32]]) -> list[Column]:
+        (rows, entities), (asked, places) = np.hstack(chunks), queries.of_entities(cuts[part], cuts[part + 1])
+        events = _Events(spec, series, values[rows.view(np.uint32)], entities - cuts[part], asked)
+        return reading.answer(events, asked, {name: probe[places] for name, probe in probes.items()})
+
+    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+        spread: Callable[..., Iterator[Any]] = pool.map if batch.height > _CHUNK else map
+        chunks = zip(*spread(place, range(0, max(batch.height, 1), _CHUNK)), strict=True)
+        answers, places = zip(*spread(answer, itertools.count(), chunks), strict=True), inverse(queries.order)
+        return list(spread(lambda columns: concat(columns).take(places), answers))
 
 
 class _Events:
-    """The events of the entities that are asked about."""
+    """The events of the entities that are asked about, with each one's place among the queries' keys."""
 
-    def __init__(self, spec: StateSpec, series: Sequence[Series], frame: pl.DataFrame, queries: Queries) -> None:
+    def __init__(
+        self, spec: StateSpec, series: Sequence[Series], frame: pl.DataFrame, entities: Ints, queries: Queries
+    ) -> None:
         self._spec, self._series, self._queries = spec, series, queries
-        if ID in spec.types and AVAILABLE in frame.columns:
-            frame = frame.sort(AVAILABLE, maintain_order=True)  # of an event's copies, the first known counts
         self._batch = batch = Batch(frame)
-        keys = Keys.of_batch(spec, frame)
-        entities = keys.among(queries.keys)
         if ID in spec.types:
-            entities[repeats(batch, keys, spec.types[ID])] = -1
+            entities[repeats(batch, of_columns(entities), spec.types[ID])] = -1
         self._sorted = Sorted.of(batch, entities, queries.keys)
         known = frame[AVAILABLE].fill_null(-FAR).to_numpy() if AVAILABLE in frame.columns else None
         self._known = known if known is not None and (known > batch.times).any() else None

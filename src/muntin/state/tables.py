@@ -65,12 +65,12 @@ class Sorted(NamedTuple):
         return Table(self.keys, self.bounds, family.lift(batch, self.rows))
 
 
-def identities(batch: Batch, keys: Keys, id_type: str, *more: Input) -> Keys:
+def identities(batch: Batch, keys: Ragged, id_type: str, *more: Input) -> Keys:
     """An event's key and id, as a key."""
-    return Keys.of_parts([keys.rows, batch.encoded([Input(ID, id_type), *more])], len(keys))
+    return Keys.of_parts([keys, batch.encoded([Input(ID, id_type), *more])], len(keys))
 
 
-def repeats(batch: Batch, keys: Keys, id_type: str) -> Mask:
+def repeats(batch: Batch, keys: Ragged, id_type: str) -> Mask:
     """The events that have the key, id and time of an earlier one in the batch."""
     repeated = present(batch.frame[ID]).copy()
     repeated[identities(batch, keys, id_type, Input(TIME, "int")).firsts()] = False

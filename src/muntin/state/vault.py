@@ -42,10 +42,9 @@ class Holdings:
         return {run for shelf in shelves for run in shelf.saved}
 
     def manifest(self) -> Manifest:
-        load = self.staged
-        staged = load and manifest.Staged(
-            load.job, load.only_missing, load.stock.infos(), load.stock.progress, load.parts
-        )
+        staged = None
+        if load := self.staged:
+            staged = manifest.Staged(load.job, load.only_missing, load.stock.infos(), load.stock.progress, load.parts)
         return Manifest(self.started, self.stock.infos(), self.saved_progress, self.position, staged)
 
 

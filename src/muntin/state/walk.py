@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from muntin.state.items import FAR, LINK, NODE, NODE_HEADER, PANE, PANE_HEADER, ROW
-from muntin.state.jit import Ints, empty, kernel, peek, step, zeros
+from muntin.state.jit import Ints, empty, kernel, peek, step, variable, zeros
 from muntin.state.pages import ENTRY_HEADER
 from muntin.state.ragged import Ragged
 
@@ -199,11 +199,11 @@ def scan(runs: Ints, first_hash: int, last_hash: int, row_size: int, detail: int
     """Walk every entry from one hash to another, both included, run by run."""
     out = Output(room[0], room[1], room[2], room[3], room[4], room[5])
     out.offsets[0] = 0
-    terms = (np.int64(-FAR), np.int64(FAR), row_size, detail)
+    terms = (variable(-FAR), variable(FAR), row_size, detail)
     for run in range(len(runs)):
         for index in range(max(_directory_page(runs, run, first_hash), 0), _directory_page(runs, run, last_hash) + 1):
             entry, end = _open(runs, run, peek(runs[run, DIRECTORY] + 8 * index), out)
             while entry < end and peek(entry) <= last_hash:
                 if peek(entry) >= first_hash:
-                    _entry(runs, run, entry, np.int64(0), peek(entry), terms, out)
+                    _entry(runs, run, entry, variable(0), peek(entry), terms, out)
                 entry = _after(entry)

@@ -11,7 +11,7 @@ from muntin.state import items as item
 from muntin.state.families.base import Batch, Lane, stretch_end
 from muntin.state.families.entries import Entries, entries, entry_size
 from muntin.state.items import PANE_HEADER
-from muntin.state.jit import Ints, empty, kernel, step, zeros
+from muntin.state.jit import Ints, empty, kernel, step, variable, zeros
 from muntin.state.ragged import Ragged, beside, blank, bounds_of, compare, of_columns, spread
 
 _DIRECTIONS = {"first": 1, "last": -1, "smallest": 1, "largest": -1, "sample": 1}
@@ -115,7 +115,7 @@ def _slide(
 ) -> None:
     first = 0
     while first < len(lo):
-        end, count = stretch_end(lo, hi, first), np.int64(0)
+        end, count = stretch_end(lo, hi, first), variable(0)
         for window in range(end - 1, first - 1, -1):
             until = lo[window + 1] if window + 1 < end else hi[first]
             count = counts[window] = _offer(words, starts, same, direction, part, count, lo[window], until)

@@ -10,7 +10,7 @@ import numpy as np
 from muntin.state import items as item
 from muntin.state.families.base import Batch, Lane, stretch_end
 from muntin.state.items import FAR, PANE_HEADER, ROW
-from muntin.state.jit import Ints, as_float, as_word, empty, kernel, plus, step, zeros
+from muntin.state.jit import Ints, as_float, as_word, empty, kernel, plus, step, variable, zeros
 from muntin.state.ragged import Ragged
 
 _COUNT, _FLOAT_SUM, _FLOAT_MIN, _FLOAT_MAX, _INT_MIN, _INT_MAX, _INT_SUM, _DECAYED, _MOMENTS = range(9)
@@ -74,87 +74,121 @@ class Scalars:
 
     def merge(self, items: Ragged, bounds: Ints) -> Ragged:
         merged = self._accumulate(items, bounds[:-1], bounds[1:])
-        return Ragged(merged, np.arange(len(bounds)) * len(self._blank))
+        return Ragged(merged.T.ravel(), np.arange(len(bounds)) * len(merged))
 
     def slide(self, items: Ragged, lo: Ints, hi: Ints) -> dict[Lane, Ints]:
         """For each lane, an array with a row for each word of its accumulator and a column for each window."""
-        words = self._accumulate(items, lo, hi).reshape(len(lo), len(self._blank)).T
+        words = self._accumulate(items, lo, hi)
         return {lane: words[place] for lane, place in self._places.items()}
 
     def _accumulate(self, items: Ragged, lo: Ints, hi: Ints) -> Ints:
-        out = empty(len(lo) * len(self._blank))
-        _slide(self._program, self._blank, items.words, items.offsets, lo, hi, self._blank.copy(), out)
+        out = np.zeros((len(self._blank), len(lo)), np.int64)
+        _slide(self._program, self._blank, items.words, items.offsets, lo, hi, empty(len(items) + 1), out)
         return out
 
 
+_Words = tuple[int, int, int]
+
+
 @step
-def _merge(op: int, into: Ints, at: int, a: int, b: int, c: int, half_life: int) -> None:
-    """Merge the accumulator `(a, b, c)` into the one at `into[at]`."""
+def _merge(op: int, ours: _Words, theirs: _Words, half_life: int) -> _Words:
+    """Two accumulators as one. An operation leaves alone the words that it does not use."""
+    (x, y, z), (a, b, c) = ours, theirs
     if op == _COUNT:
-        into[at] += a
+        x += a
     elif op == _FLOAT_SUM:
-        into[at] = as_word(as_float(into[at]) + as_float(a))
+        x = as_word(as_float(x) + as_float(a))
     elif op == _FLOAT_MIN:
-        into[at] = a if as_float(a) < as_float(into[at]) else into[at]
+        x = as_word(as_float(a) if as_float(a) < as_float(x) else as_float(x))
     elif op == _FLOAT_MAX:
-        into[at] = a if as_float(a) > as_float(into[at]) else into[at]
+        x = as_word(as_float(a) if as_float(a) > as_float(x) else as_float(x))
     elif op == _INT_MIN:
-        into[at] = min(into[at], a)
+        x = min(x, a)
     elif op == _INT_MAX:
-        into[at] = max(into[at], a)
+        x = max(x, a)
     elif op == _INT_SUM:
-        into[at] = plus(into[at], a)
-        into[at + 1] += b + ((into[at] ^ _SIGN) < (a ^ _SIGN))
+        x = plus(x, a)
+        y += b + ((x ^ _SIGN) < (a ^ _SIGN))
     elif op == _DECAYED:
-        older, newer = (into[at], a) if b > into[at + 1] else (a, into[at])
-        into[at] = as_word(as_float(newer) + as_float(older) * np.exp2(-abs(b - into[at + 1]) / half_life))
-        into[at + 1] = max(b, into[at + 1])
+        older, newer = (x, a) if b > y else (a, x)
+        x, y = as_word(as_float(newer) + as_float(older) * np.exp2(-abs(b - y) / half_life)), max(b, y)
     elif b:
-        share = b / (into[at + 1] + b)
-        delta = as_float(a) - as_float(into[at])
-        into[at] = as_word(as_float(into[at]) + delta * share)
-        into[at + 2] = as_word(as_float(into[at + 2]) + as_float(c) + into[at + 1] * share * delta * delta)
-        into[at + 1] += b
+        share, delta = b / (y + b), as_float(a) - as_float(x)
+        z = as_word(as_float(z) + as_float(c) + y * share * delta * delta)
+        x, y = as_word(as_float(x) + delta * share), y + b
+    return x, y, z
 
 
 @step
-def _merge_all(program: Ints, into: Ints, at: int, words: Ints, start: int) -> None:
-    for lane in range(len(program)):
-        op, source = program[lane, _OP], start + program[lane, _PLACE]
-        b = words[source + 1] if op >= _INT_SUM else 0
-        c = words[source + 2] if op == _MOMENTS else 0
-        _merge(op, into, at + program[lane, _PLACE], words[source], b, c, program[lane, _HALF_LIFE])
+def _load(op: int, words: Ints, at: int) -> _Words:
+    return words[at], words[at + 1] if op >= _INT_SUM else 0, words[at + 2] if op == _MOMENTS else 0
 
 
-@kernel
-def _absorb(program: Ints, into: Ints, words: Ints, offsets: Ints, lo: int, hi: int) -> None:
-    for i in range(lo, hi):
-        start = offsets[i]
+@step
+def _store(op: int, words: Ints, at: int, accumulator: _Words) -> None:
+    words[at] = accumulator[0]
+    if op >= _INT_SUM:
+        words[at + 1] = accumulator[1]
+    if op == _MOMENTS:
+        words[at + 2] = accumulator[2]
+
+
+@step
+def _absorb(op: int, lane: Ints, total: _Words, words: Ints, offsets: Ints, lo: int, hi: int) -> _Words:
+    """Merge some items into one lane's accumulator."""
+    mask_at, bit, input_at = np.uint64(lane[_MASK_AT]), lane[_BIT], np.uint64(lane[_INPUT_AT])
+    for i in range(np.uint64(lo), np.uint64(hi)):
+        start = np.uint64(offsets[i])
         if words[start] & 3 != ROW:
-            _merge_all(program, into, 0, words, start + PANE_HEADER)
-            continue
-        for lane in range(len(program)):
-            if words[start + program[lane, _MASK_AT]] & program[lane, _BIT]:
-                op, value = program[lane, _OP], words[start + program[lane, _INPUT_AT]]
-                a = 1 if op == _COUNT else value
-                b = value >> 63 if op == _INT_SUM else words[start] >> 2 if op == _DECAYED else 1
-                _merge(op, into, program[lane, _PLACE], a, b, 0, program[lane, _HALF_LIFE])
+            total = _merge(op, total, _load(op, words, offsets[i] + PANE_HEADER + lane[_PLACE]), lane[_HALF_LIFE])
+        elif words[start + mask_at] & bit:
+            value = 1 if op == _COUNT else words[start + input_at]
+            second = value >> 63 if op == _INT_SUM else words[start] >> 2 if op == _DECAYED else 1
+            total = _merge(op, total, (value, second, variable(0)), lane[_HALF_LIFE])
+    return total
+
+
+@step
+def _slide_lane(op: int, lane: Ints, blank: _Words, items: tuple[Ints, Ints], lo: Ints, hi: Ints, out: Ints) -> None:
+    (words, offsets), first = items, variable(0)
+    while first < len(lo):
+        end, part, until = stretch_end(lo, hi, first), blank, hi[first]
+        for window in range(end - 1, first - 1, -1):
+            part, until = _absorb(op, lane, part, words, offsets, lo[window], until), lo[window]
+            _store(op, out[:, window], lane[_PLACE], part)
+        part = blank
+        for window in range(first + 1, end):
+            part = _absorb(op, lane, part, words, offsets, hi[window - 1], hi[window])
+            whole = _merge(op, _load(op, out[:, window], lane[_PLACE]), part, lane[_HALF_LIFE])
+            _store(op, out[:, window], lane[_PLACE], whole)
+        first = end
+
+
+@step
+def _count_lane(lane: Ints, items: tuple[Ints, Ints], lo: Ints, hi: Ints, before: Ints, out: Ints) -> None:
+    """Counts subtract exactly, so one pass serves every window."""
+    (words, offsets), total = items, (variable(0), variable(0), variable(0))
+    before[0] = 0
+    for i in range(len(before) - 1):
+        total = _absorb(variable(_COUNT), lane, total, words, offsets, i, i + 1)
+        before[i + 1] = total[0]
+    for window in range(len(lo)):
+        out[lane[_PLACE], window] = before[hi[window]] - before[lo[window]]
 
 
 @kernel
-def _slide(program: Ints, blank: Ints, words: Ints, offsets: Ints, lo: Ints, hi: Ints, part: Ints, out: Ints) -> None:
-    width, first = len(blank), 0
-    while first < len(lo):
-        end = stretch_end(lo, hi, first)
-        for i in range(width):
-            part[i] = blank[i]
-        for window in range(end - 1, first - 1, -1):
-            _absorb(program, part, words, offsets, lo[window], lo[window + 1] if window + 1 < end else hi[first])
-            for i in range(width):
-                out[window * width + i] = part[i]
-        for i in range(width):
-            part[i] = blank[i]
-        for window in range(first + 1, end):
-            _absorb(program, part, words, offsets, hi[window - 1], hi[window])
-            _merge_all(program, out, window * width, part, 0)
-        first = end
+def _slide(program: Ints, blanks: Ints, words: Ints, offsets: Ints, lo: Ints, hi: Ints, spare: Ints, out: Ints) -> None:
+    """The commonest operations get loops of their own, in which the compiler knows the operation."""
+    for lane in program:
+        op = lane[_OP]
+        rest = lane, _load(op, blanks, lane[_PLACE]), (words, offsets), lo, hi, out
+        if op == _COUNT:
+            _count_lane(lane, (words, offsets), lo, hi, spare, out)
+        elif op == _FLOAT_SUM:
+            _slide_lane(variable(_FLOAT_SUM), *rest)
+        elif op == _FLOAT_MAX:
+            _slide_lane(variable(_FLOAT_MAX), *rest)
+        elif op == _INT_SUM:
+            _slide_lane(variable(_INT_SUM), *rest)
+        else:
+            _slide_lane(op, *rest)
