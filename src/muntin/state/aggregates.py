@@ -141,14 +141,14 @@ def _decayed_sum(aggregate: Aggregate, lane: _Lanes) -> Definition:
 
 
 def _best(aggregate: Aggregate, lane: _Lanes) -> Definition:
-    def finish(slid: tuple[pl.Series, Ints, Ints], _: Asked) -> Column:
-        values, chosen, bounds = slid
+    def finish(slid: tuple[pl.Series, Ints], _: Asked) -> Column:
+        values, bounds = slid
         if aggregate.fields:
             values = values.struct.rename_fields(aggregate.fields)
         if aggregate.n is not None:
-            return Column(lists(values[chosen], bounds))
+            return Column(lists(values, bounds))
         there = bounds[1:] > bounds[:-1]
-        return Column(values.gather(with_nulls(pl.Series(np.append(chosen, 0)[bounds[:-1]]), there)))
+        return Column(values if there.all() else values.gather(with_nulls(pl.Series(bounds[:-1]), there)))
 
     return Definition((lane(aggregate.kind, size=aggregate.n or 1),), finish)
 

@@ -26,7 +26,7 @@ def _checksum(key: bytes, data: bytes | memoryview) -> bytes:
 
 def seal(key: bytes, data: bytes | memoryview) -> bytes:
     """The checksum covers the key too, so a value in the wrong place is refused."""
-    return b"".join((_HEADER.pack(_checksum(key, data), FORMAT, len(part_keys(key, len(data)))), data))
+    return b"".join((_HEADER.pack(_checksum(key, data), FORMAT, _part_count(len(data))), data))
 
 
 def unseal(key: bytes, blob: bytes, what: str) -> memoryview:
@@ -40,7 +40,11 @@ def unseal(key: bytes, blob: bytes, what: str) -> memoryview:
 
 def part_keys(key: bytes, size: int) -> list[bytes]:
     """The keys of a blob that holds `size` bytes."""
-    return [key, *(key + part.to_bytes(4) for part in range(1, -(-(size + _HEADER.size) // _PART)))]
+    return [key, *(key + part.to_bytes(4) for part in range(1, _part_count(size)))]
+
+
+def _part_count(size: int) -> int:
+    return -(-(size + _HEADER.size) // _PART)
 
 
 class Blobs:
@@ -106,5 +110,6 @@ class Outbox:
 
     @staticmethod
     def _parts(key: bytes, data: bytes | memoryview) -> list[tuple[bytes, bytes]]:
-        blob = seal(key, data)
+        if len(blob := seal(key, data)) <= _PART:
+            return [(key, blob)]
         return [(name, blob[i * _PART : (i + 1) * _PART]) for i, name in enumerate(part_keys(key, len(data)))]

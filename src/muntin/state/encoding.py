@@ -34,7 +34,7 @@ def numbers(series: pl.Series) -> NDArray[Any]:
     """A column's values as float64 or int64. What stands for a null is undefined."""
     if series.dtype == pl.Float64:
         return series.to_numpy()
-    series = series.to_physical()
+    series = series.cast(pl.Int64) if series.dtype == pl.Datetime else series
     return (
         (series.fill_null(strategy="zero") if series.null_count() else series).to_numpy().astype(np.int64, copy=False)
     )

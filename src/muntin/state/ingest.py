@@ -39,7 +39,8 @@ class Arrivals:
         self.newest, self.late, self.duplicates = int(batch.times.max()), int((batch.times < frontier).sum()), 0
         memory = [shelf for shelf in shelves if shelf.series.ids and shelf.series.ids.type == spec.types.get(ID)]
         if memory and ID in frame.columns:
-            ids, repeated = identities(batch, keys.rows, spec.types[ID]), repeats(batch, keys.rows, spec.types[ID])
+            ids = identities(batch, keys.rows, spec.types[ID])
+            repeated = repeats(batch, ids)
             fresh = present(frame[ID]) & (batch.times >= frontier) & ~repeated
             rows = np.flatnonzero(fresh)
             repeated[rows] = seen(memory[0], ids.take(rows), batch.times[rows])

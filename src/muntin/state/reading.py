@@ -122,9 +122,12 @@ class Reading:
     def answer(self, history: History, queries: Queries, probes: Mapping[str, pl.Series]) -> list[Column]:
         """One column for each measure, in the order in which the queries were asked."""
         count, places = len(queries.times), inverse(queries.order)
-        answers = {}
+        in_place, answers = count == 1 or bool((places == np.arange(count)).all()), {}
         for step in self._steps:
-            rows = [(span, row * count + places) for row, span in enumerate(step.edges.spans)]
+            rows = [
+                (span, slice(row * count, (row + 1) * count) if in_place else row * count + places)
+                for row, span in enumerate(step.edges.spans)
+            ]
             for aggregate, column in _values(step, history, queries, Asked(queries.times[places], probes, places)):
                 for span, windows in rows:
                     answers[aggregate, span] = column.take(windows)

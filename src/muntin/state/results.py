@@ -25,7 +25,7 @@ class Column:
     def overflows(self) -> int:
         return 0 if self.overflowed is None else int(self.overflowed.sum())
 
-    def take(self, rows: Ints) -> "Column":
+    def take(self, rows: Ints | slice) -> "Column":
         valid, overflowed = self.valid, self.overflowed
         return Column(
             self.values[rows], None if valid is None else valid[rows], None if overflowed is None else overflowed[rows]
@@ -56,7 +56,7 @@ def concat(parts: Sequence[Column]) -> Column:
             np.concatenate([part.values for part in parts]), _joined([part.valid for part in parts]), overflowed
         )
     series = pl.concat([part.to_series().to_frame("v") for part in parts], how="vertical_relaxed").to_series()
-    return Column(series, None, overflowed)
+    return Column(series.rechunk(), None, overflowed)
 
 
 def _joined(masks: Sequence[Mask | None]) -> Mask | None:
@@ -69,7 +69,8 @@ def lists(values: pl.Series, bounds: Ints) -> pl.Series:
     import pyarrow as pa
 
     flat = values.rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
-    return pl.Series(pa.LargeListArray.from_arrays(bounds, flat))
+    buffers = [None, pa.py_buffer(bounds)]  # from_arrays would import pandas
+    return pl.Series(pa.Array.from_buffers(pa.large_list(flat.type), len(bounds) - 1, buffers, children=[flat]))
 
 
 def structs(**fields: pl.Series) -> pl.Series:

@@ -22,7 +22,7 @@ from muntin.state.ragged import Ragged, cut, of_columns
 from muntin.state.reading import NO_PROBES, Queries, Reading, Selection
 from muntin.state.results import Column, concat
 from muntin.state.spec import StateSpec
-from muntin.state.tables import Sorted, repeats
+from muntin.state.tables import Sorted, identities, repeats
 
 _CHUNK = 1 << 16
 _PART = 1 << 17
@@ -80,7 +80,7 @@ class _Events:
         self._spec, self._series, self._queries = spec, series, queries
         self._batch = batch = Batch(frame)
         if ID in spec.types:
-            entities[repeats(batch, of_columns(entities), spec.types[ID])] = -1
+            entities[repeats(batch, identities(batch, of_columns(entities), spec.types[ID]))] = -1
         self._sorted = Sorted.of(batch, entities, queries.keys)
         known = frame[AVAILABLE].fill_null(-FAR).to_numpy() if AVAILABLE in frame.columns else None
         self._known = known if known is not None and (known > batch.times).any() else None

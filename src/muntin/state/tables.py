@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from muntin.columns import ID, TIME
+from muntin.columns import ID
 from muntin.state import items as item
 from muntin.state.encoding import present
 from muntin.state.families.base import Batch, Condition, Family, Input
@@ -12,7 +12,7 @@ from muntin.state.items import FAR
 from muntin.state.jit import Ints, Mask, empty, kernel, step
 from muntin.state.keys import Keys, in_order
 from muntin.state.layout import Series
-from muntin.state.ragged import Ragged, beside, bounds_of, concat, spread
+from muntin.state.ragged import Ragged, beside, bounds_of, concat, of_columns, spread
 
 
 class Table(NamedTuple):
@@ -65,15 +65,15 @@ class Sorted(NamedTuple):
         return Table(self.keys, self.bounds, family.lift(batch, self.rows))
 
 
-def identities(batch: Batch, keys: Ragged, id_type: str, *more: Input) -> Keys:
+def identities(batch: Batch, keys: Ragged, id_type: str) -> Keys:
     """An event's key and id, as a key."""
-    return Keys.of_parts([keys, batch.encoded([Input(ID, id_type), *more])], len(keys))
+    return Keys.of_parts([keys, batch.encoded([Input(ID, id_type)], nullable=True)], len(keys))
 
 
-def repeats(batch: Batch, keys: Ragged, id_type: str) -> Mask:
+def repeats(batch: Batch, ids: Keys) -> Mask:
     """The events that have the key, id and time of an earlier one in the batch."""
     repeated = present(batch.frame[ID]).copy()
-    repeated[identities(batch, keys, id_type, Input(TIME, "int")).firsts()] = False
+    repeated[Keys.of_parts([ids.rows, of_columns(batch.times)], len(ids)).firsts()] = False
     return repeated
 
 

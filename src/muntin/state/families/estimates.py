@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from muntin.state.families.cells import Sliding, Windows, move, value_of
-from muntin.state.jit import Floats, Ints, as_float, count_ones, empty, kernel, step, zeros
+from muntin.state.jit import Floats, Ints, as_float, count_ones, empty, kernel, step, variable, zeros
 from muntin.state.ragged import bounds_of
 
 _BLOCK = 5
@@ -45,8 +45,8 @@ def heaviest(windows: Windows, k: int) -> tuple[Ints, Floats, Ints]:
     """Each window's `k` heaviest slots, ties by slot: slots, weights, and each window's bounds among them."""
     room = int(np.minimum(windows.hi - windows.lo, k).sum())
     slots, weights, counts = empty(room), empty(room), empty(len(windows.lo))
-    heap = zeros(windows.size), empty(windows.size + 1), zeros(windows.size)
-    used = _heaviest(windows.sliding(), k, *heap, slots, weights, counts)
+    heap = zeros(windows.size), zeros(windows.size + 2), zeros(windows.size), empty(k + 1)
+    used = _heaviest(windows.sliding(), *heap, slots, weights, counts)
     return slots[:used], weights[:used].view(np.float64), bounds_of(counts)
 
 
@@ -119,7 +119,7 @@ def _outranks(weights: Ints, a: int, b: int) -> bool:
     return weights[a] > weights[b] or (weights[a] == weights[b] and a < b)
 
 
-@kernel
+@step
 def _reweigh(weights: Ints, heap: Ints, places: Ints, size: int, slot: int, weight: int) -> int:
     """Give a slot its weight in a heap counted from 1, which holds those above 0. Returns the heap's new size."""
     if weight == weights[slot]:
@@ -145,17 +145,22 @@ def _reweigh(weights: Ints, heap: Ints, places: Ints, size: int, slot: int, weig
 
 @kernel
 def _heaviest(
-    cells: Sliding, k: int, weights: Ints, heap: Ints, places: Ints, slots: Ints, found: Ints, counts: Ints
+    cells: Sliding, weights: Ints, heap: Ints, places: Ints, next_up: Ints, slots: Ints, found: Ints, counts: Ints
 ) -> int:
-    size = used = 0
+    """`next_up` holds, worst first, the children of the slots taken so far: the next best is always among them."""
+    size = used = variable(0)
     for window in range(len(counts)):
         for i in range(move(cells, window)):
             size = _reweigh(weights, heap, places, size, cells.touched[i], value_of(cells, cells.touched[i]))
-        count = counts[window] = min(k, size)
+        count = counts[window] = min(len(next_up) - 1, size)
+        next_up[0], waiting = heap[1], 1
         for i in range(used, used + count):
-            slots[i], found[i] = heap[1], weights[heap[1]]
-            size = _reweigh(weights, heap, places, size, slots[i], 0)
-        for i in range(used, used + count):
-            size = _reweigh(weights, heap, places, size, slots[i], found[i])
+            waiting -= 1
+            slots[i], found[i] = next_up[waiting], weights[next_up[waiting]]
+            for child in range(2 * places[slots[i]], min(2 * places[slots[i]] + 1, size) + 1):
+                at = waiting
+                while at and _outranks(weights, next_up[at - 1], heap[child]):
+                    next_up[at], at = next_up[at - 1], at - 1
+                next_up[at], waiting = heap[child], waiting + 1
         used += count
     return used

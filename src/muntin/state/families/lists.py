@@ -40,13 +40,11 @@ class Best:
         best, cuts = self._best(found, bounds[:-1], bounds[1:])
         return found.whole(best).grouped(cuts)
 
-    def slide(self, items: Ragged, lo: Ints, hi: Ints) -> tuple[pl.Series, Ints, Ints]:
-        """Some values, the indices of every window's among them, best first, and each window's bounds among those."""
+    def slide(self, items: Ragged, lo: Ints, hi: Ints) -> tuple[pl.Series, Ints]:
+        """Every window's values, best first, and each window's bounds among them."""
         found = Entries.of(items)
         best, cuts = self._best(found, lo, hi)
-        used = np.zeros(len(found.starts), np.bool_)
-        used[best] = True
-        return found.decoded(np.flatnonzero(used), self._lane), (used.cumsum() - 1)[best], cuts
+        return found.decoded(best, self._lane), cuts
 
     def _best(self, found: Entries, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
         lane, lo, hi = self._lane, found.bounds[lo], found.bounds[hi]
