@@ -36,7 +36,7 @@ chaos: $(VENV)/dev.installed ## a long, seeded soak of the fleet under random fa
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
 lock: $(VENV)/bench.installed ## pin anew after a change to the dependencies (ARGS=--upgrade)
-	$(COMPILE) $(ARGS) pyproject.toml --group dev -o requirements/dev.txt
+	$(COMPILE) $(ARGS) pyproject.toml --all-extras --group dev -o requirements/dev.txt
 	for group in demo bench; do \
 	  $(COMPILE) pyproject.toml --group $$group -c requirements/dev.txt -o requirements/$$group.txt || exit; done
 	for peer in benchmarks/peers/requirements/*.in; do $(COMPILE) $(ARGS) $$peer -o $${peer%.in}.txt || exit; done

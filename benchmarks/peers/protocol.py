@@ -2,6 +2,8 @@
 
 import json
 import os
+import sys
+import threading
 import time
 from pathlib import Path
 
@@ -9,10 +11,13 @@ FOLDER = Path(os.environ["PEER_FOLDER"])
 SETTINGS = json.loads((FOLDER / "settings.json").read_text())
 
 
-def report(stage, value=None):
+def report(value):
+    """Hand the benchmark a result, and stay until it has taken this process's CPU time and ends it."""
     partial = FOLDER / "partial"
     partial.write_text(json.dumps(value))
-    partial.rename(FOLDER / f"{stage}.json")
+    partial.rename(FOLDER / "report.json")
+    sys.stdin.read()
+    os._exit(0)
 
 
 def timed(work):
@@ -20,3 +25,23 @@ def timed(work):
     wall, cpu = time.perf_counter(), time.process_time()
     result = work()
     return result, {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
+
+
+class Panes:
+    """The hourly pane of the engines that run Python for each event. It notes what the benchmark will check."""
+
+    def __init__(self):
+        self.watched = set(SETTINGS["watched"])
+        self.seen = {"panes": {}, "finished": 0}
+        threading.Thread(target=self._report_when_asked, daemon=True).start()
+
+    def add(self, pane, entity, hour, amount):
+        pane = [pane[0] + 1, pane[1] + amount, max(pane[2], amount)] if pane else [1, amount, amount]
+        if entity in self.watched:
+            self.seen["panes"][f"{entity}/{hour}"] = pane
+            self.seen["finished"] = time.time()
+        return pane
+
+    def _report_when_asked(self):
+        sys.stdin.readline()
+        report(self.seen)

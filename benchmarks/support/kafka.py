@@ -5,13 +5,17 @@ import os
 from collections.abc import Callable, Iterator
 
 import polars as pl
-from confluent_kafka import Producer
+from confluent_kafka import IsolationLevel, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from benchmarks.support.payments import json_lines
 from benchmarks.support.rows import Run
 from scripts.broker import Broker
+from scripts.local import wait_until
+from tests.support.kafka import create_topic, unique
 
 CHUNK = 100_000
+PARTITIONS = 4
 
 
 @contextlib.contextmanager
@@ -24,21 +28,41 @@ def broker(run: Run) -> Iterator[str]:
         yield running.address
 
 
-def stage(address: str, topic: str, frame: pl.DataFrame) -> Callable[[], None]:
+def new_topic(address: str) -> str:
+    return create_topic(address, unique("payments"), PARTITIONS)
+
+
+def ends(admin: AdminClient, topic: str, committed: bool = False) -> dict[int, int]:
+    """The offset after each partition's last message, or after its last committed one."""
+    partitions = admin.list_topics(topic).topics[topic].partitions
+    level = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
+    found = admin.list_offsets(
+        {TopicPartition(topic, n): OffsetSpec.latest() for n in partitions}, isolation_level=level
+    )
+    return {partition.partition: end.result().offset for partition, end in found.items()}
+
+
+def stage(address: str, topic: str, frame: pl.DataFrame, **settings: object) -> Callable[[], None]:
     """Write each row as a JSON message inside one transaction, and return the call that commits it.
 
     Readers see nothing before that call and everything after, so no producer competes with them for the cores.
     """
-    settings = {"transactional.id": topic, "transaction.timeout.ms": 600_000, "linger.ms": 20, "log_level": 3}
+    settings |= {"transactional.id": topic, "transaction.timeout.ms": 600_000, "linger.ms": 20, "log_level": 3}
     producer = Producer({"bootstrap.servers": address, "queue.buffering.max.messages": 2 * CHUNK, **settings})
     producer.init_transactions()
     producer.begin_transaction()
-    partitions = len(producer.list_topics(topic).topics[topic].partitions)
+    admin = AdminClient({"bootstrap.servers": address})
+    partitions = len(ends(admin, topic))
     for chunk in frame.iter_slices(CHUNK):
         for index, line in enumerate(json_lines(chunk).splitlines()):
             producer.produce(topic, line, partition=index % partitions)
         producer.flush()
-    return producer.commit_transaction
+
+    def release() -> None:
+        producer.commit_transaction()
+        wait_until(lambda: ends(admin, topic, committed=True) == ends(admin, topic), "the commit", every=0.002)
+
+    return release
 
 
 def fill(address: str, topic: str, frame: pl.DataFrame) -> None:

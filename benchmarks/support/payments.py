@@ -81,14 +81,29 @@ def witnesses(frame: pl.DataFrame, count: int = 20) -> list[dict[str, str]]:
     return frame.select(*POPULATIONS).gather_every(max(1, frame.height // count)).to_dicts()
 
 
-def check_features(frame: pl.DataFrame, rows: Sequence[Mapping[str, str]], answers: Sequence[Mapping]) -> None:
-    """Check the answers to `rows`, read `just_after` the events, against a plain filter of the events."""
-    at = frame["ts"].max() + 1
-    for key in POPULATIONS:
-        theirs = frame.filter(pl.col(key).is_in([row[key] for row in rows]))
+def watched(rows: Sequence[Mapping[str, str]]) -> list[str]:
+    """The keys in `rows`, whose panes a peer reports."""
+    return sorted({entity for row in rows for entity in row.values()})
+
+
+def check_features(
+    frame: pl.DataFrame | pl.LazyFrame,
+    rows: Sequence[Mapping],
+    answers: Sequence[Mapping],
+    keys: Sequence[str] = tuple(POPULATIONS),
+    windows: Mapping[str, int] = WINDOWS,
+) -> None:
+    """Check the answers to `rows` against a plain filter of the events. A row without `ts` was read `just_after`."""
+    end = frame.lazy().select(pl.max("ts") + 1).collect().item()
+    for key in keys:
+        theirs = (
+            frame.lazy().filter(pl.col(key).is_in([row[key] for row in rows])).select(key, "ts", "amount").collect()
+        )
         for row, answer in zip(rows, answers, strict=True):
-            for window, length in WINDOWS.items():
-                amounts = theirs.filter(pl.col(key) == row[key], pl.col("ts") >= at - length)["amount"]
+            at = row.get("ts", end)
+            for window, length in windows.items():
+                within = pl.col("ts").is_between(at - length, at, closed="left")
+                amounts = theirs.filter(pl.col(key) == row[key], within)["amount"]
                 wanted = {"count": amounts.len(), "sum": amounts.sum(), "max": amounts.max(), "mean": amounts.mean()}
                 for kind, value in wanted.items():
                     check_value(answer[f"{key}_{kind}_{window}"], value, f"{key}_{kind}_{window} of {row[key]}")

@@ -39,10 +39,12 @@ class Peer:
     process: subprocess.Popen
     folder: Path
 
-    def wait_for(self, stage: str) -> Any:
-        """Wait until the peer has reported this stage, and return what it said."""
-        report = self.folder / f"{stage}.json"
-        wait_until(lambda: report.exists() or not alive(self.process), stage, timeout=PATIENCE, every=0.01)
+    def report(self) -> Any:
+        """Ask for the peer's result, and wait for it."""
+        self.process.stdin.write(b"\n")
+        self.process.stdin.flush()
+        report = self.folder / "report.json"
+        wait_until(lambda: alive(self.process) and report.exists(), "the peer's result", timeout=PATIENCE, every=0.01)
         return json.loads(report.read_text())
 
 

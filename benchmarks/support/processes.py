@@ -4,7 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -12,12 +12,23 @@ import psutil
 from benchmarks.support.timing import Took, stopwatch
 from scripts.local import wait_until
 
-PATIENCE = 1200
+PATIENCE = 900
+ROOT = Path(__file__).parents[2]
 
 
 def muntin(*arguments: object) -> list[str]:
     """The command line that a user would type."""
     return [str(Path(sys.executable).with_name("muntin")), *map(str, arguments)]
+
+
+def declaring(pipeline: Callable[..., object], **arguments: object) -> str:
+    """The text of a features file whose pipeline is `pipeline(**arguments)`."""
+    return f"from {pipeline.__module__} import {pipeline.__name__} as make\n\npipeline = make(**{arguments!r})\n"
+
+
+def declaration(path: Path, pipeline: Callable[..., object], **arguments: object) -> Path:
+    path.write_text(declaring(pipeline, **arguments))
+    return path
 
 
 @contextlib.contextmanager
@@ -31,7 +42,7 @@ def running(
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
-            env={**os.environ, **(environment or {})},
+            env={**os.environ, "PYTHONPATH": str(ROOT), **(environment or {})},
         )
     try:
         yield process

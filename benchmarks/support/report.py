@@ -11,9 +11,9 @@ from pathlib import Path
 import psutil
 from matplotlib.figure import Figure as Canvas
 
+from benchmarks.support.processes import ROOT
 from benchmarks.support.rows import Figure, Row
 
-ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "benchmarks" / "results"
 PAGE = ROOT / "docs" / "benchmarks.md"
 IMAGES = ROOT / "docs" / "images"
@@ -39,7 +39,7 @@ def cells(row: Row) -> list[str]:
     ours, theirs, *_ = [*(f"{number(figure.value)} {figure.unit}".strip() for figure in figures), ""]
     goal = "" if row.goal is None else number(row.goal) + ("x" if row.theirs else f" {row.ours.unit}")
     return [
-        row.job,
+        f"{row.job}: {row.column}" if row.column else row.job,
         ours,
         row.beside,
         theirs,
@@ -52,7 +52,21 @@ def cells(row: Row) -> list[str]:
 def table(rows: Sequence[Row]) -> str:
     """A Markdown table, without the columns that no row fills."""
     columns = [column for column in zip(HEADER, *map(cells, rows), strict=True) if any(column[1:])]
-    header, *body = zip(*columns, strict=True)
+    return markdown(*zip(*columns, strict=True))
+
+
+def grid(rows: Sequence[Row]) -> str:
+    """A Markdown table with a line for each job and a cell for each of its rows."""
+    columns = list(dict.fromkeys(row.column for row in rows))
+    lines: dict[str, dict[str, str]] = {}
+    for row in rows:
+        _, ours, _, _, advantage, *_ = cells(row)
+        notes = ", ".join(filter(None, [advantage, "**missed**" if row.met is False else ""]))
+        lines.setdefault(row.job, {})[row.column] = f"{ours} ({notes})" if notes else ours
+    return markdown(["", *columns], *([job, *(line.get(name, "") for name in columns)] for job, line in lines.items()))
+
+
+def markdown(header: Sequence[str], *body: Sequence[str]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in [header, ["---"] * len(header), *body])
 
 
@@ -76,7 +90,11 @@ def publish(names: Sequence[str]) -> None:
         ]
         main += [row for row in rows if not row.detail]
         if own := [row for row in rows if row.detail]:
-            details.append(f"### {kept['title']}\n\n{table(own)}")
+            details.append(f"### {kept['title']}\n")
+            if listed := [row for row in own if not row.column]:
+                details.append(table(listed))
+            if gridded := [row for row in own if row.column]:
+                details.append(grid(gridded))
         if (IMAGES / f"{name}.png").exists():
             details.append(f"![{kept['title']}](images/{name}.png)\n")
     parts = [f"Measured on {'; '.join(sorted(machines))}.\n"]

@@ -40,6 +40,7 @@ class Row:
 
     With `theirs`, `goal` is how many times better ours should be (0.2: at most five times worse). Without, it is the
     value to reach. A `detail` row goes in its benchmark's own table, and the others in the main table and plot.
+    Detail rows that name a `column` are laid out as a grid, a line for each job.
     """
 
     job: str
@@ -48,6 +49,7 @@ class Row:
     theirs: Figure | None = None
     goal: float | None = None
     detail: bool = False
+    column: str = ""
 
     @property
     def advantage(self) -> float | None:

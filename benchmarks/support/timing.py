@@ -21,6 +21,10 @@ class Took:
     wall: float = 0.0
     cpu: float = 0.0
 
+    def __sub__(self, start_up: "Took") -> "Took":
+        """Take a start-up away. At a tiny scale noise may leave nothing, and a millisecond stands in."""
+        return Took(max(self.wall - start_up.wall, 1e-3), max(self.cpu - start_up.cpu, 1e-3))
+
     def rate(self, count: float, unit: str) -> Figure:
         return Figure(count / self.wall, unit, self.wall, self.cpu)
 
