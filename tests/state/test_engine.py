@@ -9,8 +9,9 @@ import pytest
 from muntin.columns import key_column
 from muntin.errors import StateError, TooEarlyError
 from muntin.features.measures import Span
-from muntin.state import forecast, hashing, layout, snapshots
+from muntin.state import forecast, hashing, layout, runs, snapshots
 from muntin.state.engine import PageCache
+from muntin.state.pages import paginate
 from muntin.state.storage import MemoryStorage, RocksStorage
 from tests.state.support import DAY, HOUR, MINUTE, SECOND, Host, batch, exact, keys_of, measure, spec_of, stepped
 
@@ -26,6 +27,23 @@ def test_a_busy_entity_is_read_from_a_few_pages():
     host = Host(COUNT, SUM, measure("sum", "v", exact(HOUR))).ingest(batch("a", times, v=np.arange(400_000)))
     assert host.read("a", times[-1]) == [399_999, sum(range(399_999)), sum(range(399_999 - 36_000, 399_999))]
     assert host.engine.stats().storage_reads <= 8
+
+
+def test_an_entity_too_large_for_one_step_is_merged_in_slices_of_time(monkeypatch):
+    monkeypatch.setattr("muntin.state.scans._STEP", 4096)
+    sizes = []
+    monkeypatch.setattr(runs, "paginate", lambda table, *rest: sizes.append(len(table.items)) or paginate(table, *rest))
+    host, rng = Host(COUNT, SUM, measure("count", span=exact(DAY), per="s")), np.random.default_rng(5)
+    times, keys = rng.permutation(240_000), np.where(np.arange(240_000) % 100, "hot", "cold")
+    for part in np.split(np.arange(240_000), 4):
+        host.ingest(batch(keys[part], times[part], v=part, s=["x"] * len(part)))
+    sizes.clear()
+    host.settle(fully=True)
+    for key, at in ("hot", 240_000), ("hot", 100_001), ("cold", 7_777):
+        rows = np.flatnonzero((keys == key) & (times < at))
+        assert host.read(key, at) == [len(rows), rows.sum(), {"x": len(rows)}]
+    assert max(sizes) < 20_000
+    assert sorted(key for frame in host.engine.entities("s") for key in frame[key_column(0)]) == ["cold", "hot"]
 
 
 def test_reads_are_right_through_a_cache_that_holds_nothing():

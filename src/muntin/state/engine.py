@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from muntin.state.loads import Load
 from muntin.state.reading import NO_PROBES, Queries, Reading, check_frontier
 from muntin.state.results import Column
 from muntin.state.runs import PageCache
+from muntin.state.scans import hash_ranges, scan
 from muntin.state.shelves import Shelf, Stored, crowded
 from muntin.state.spec import StateSpec
 from muntin.state.storage import Storage
@@ -200,9 +202,9 @@ class Engine:
     def entities(self, state: str) -> Iterator[pl.DataFrame]:
         """The key columns of every entity that has anything stored, a part at a time."""
         spec, shelves = self._specs[state], [s for s in self._vault.now.stock.of(state) if s.series.live and s.runs]
-        for span in runs.hash_ranges([run for shelf in shelves for run in shelf.runs]) if shelves else ():
-            found = [runs.scan(shelf.runs, self._vault.blobs, span, shelf.family.row_size, FAR)[0] for shelf in shelves]
-            frame = pl.concat(keys.to_frame(spec.key_columns, spec.key_types) for keys in found)
+        for hashes in hash_ranges([run for shelf in shelves for run in shelf.runs]):
+            found = (scan(shelf.runs, self._vault.blobs, hashes, shelf.family.row_size, FAR) for shelf in shelves)
+            frame = pl.concat(keys.to_frame(spec.key_columns, spec.key_types) for keys, _, _ in chain(*found))
             if frame.height:
                 yield frame[Keys.of_batch(spec, frame).firsts()] if spec.keys else pl.DataFrame(height=1)
 

@@ -106,11 +106,15 @@ def _node_cuts(cost: Ints, bounds: Ints, cuts: Ints, above: Ints) -> int:
 
 @kernel
 def _directory_cuts(hashes: Ints, sizes: Ints, weights: Ints, cuts: Ints) -> int:
-    """Entries with the same hash stay in one page."""
-    count = words = behind = cuts[0] = 0
-    for i in range(len(hashes)):
-        words, behind = words + sizes[i], behind + weights[i]
-        if i + 1 == len(hashes) or ((words >= PAGE or behind >= _MOST_BEHIND) and hashes[i + 1] != hashes[i]):
+    """Entries with the same hash stay in one page, which is theirs alone if they lead to many words."""
+    count = words = behind = start = cuts[0] = 0
+    while start < len(hashes):
+        end, size, weight = start, 0, 0
+        while end < len(hashes) and hashes[end] == hashes[start]:
+            end, size, weight = end + 1, size + sizes[end], weight + weights[end]
+        if words >= PAGE or (words and behind + weight >= _MOST_BEHIND):
             count += 1
-            cuts[count], words, behind = i + 1, 0, 0
-    return count + 1
+            cuts[count], words, behind = start, 0, 0
+        start, words, behind = end, words + size, behind + weight
+    cuts[count + 1] = len(hashes)
+    return count + 2

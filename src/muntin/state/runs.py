@@ -3,7 +3,7 @@
 import os
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from threading import Lock
 
@@ -11,21 +11,16 @@ import numpy as np
 from msgspec import Struct
 
 from muntin.state import items as item
-from muntin.state import walk
 from muntin.state.blobs import Blobs, Outbox, part_keys
 from muntin.state.families.base import Family
 from muntin.state.items import FAR
 from muntin.state.jit import Ints
-from muntin.state.keys import Keys
 from muntin.state.pages import paginate
 from muntin.state.ragged import Ragged, concat
 from muntin.state.tables import Table
 
 PREFIX = b"r"
 ID_SIZE = 12
-
-_MERGE_STEP = 1 << 19
-"""A merge takes about this many words into memory at a time."""
 
 
 def new_id() -> bytes:
@@ -62,11 +57,6 @@ class Run:
         """This run as `walk` takes it."""
         addresses = (array.ctypes.data for array in (table, self.firsts, self.directory))
         return *addresses, len(self.firsts), self.info.oldest, self.info.newest
-
-    def between(self, first: int, last: int) -> slice:
-        """The part of the directory that may hold the hashes from one to another."""
-        lo, hi = self.firsts.searchsorted([first, last], "right")
-        return slice(max(lo - 1, 0), hi)
 
     def stored_keys(self) -> list[bytes]:
         sizes = enumerate(self.table[:, 1].tolist())
@@ -118,41 +108,7 @@ def _put_pages(run: bytes, first: int, pages: Ragged, outbox: Outbox) -> None:
         outbox.put(page_key(run, page), data[start:end])
 
 
-def hash_ranges(runs: Sequence[Run]) -> Iterator[tuple[int, int, int]]:
-    """Ranges that split the runs into steps of a merge: the first and last hash of each, and the most words in it."""
-    firsts = np.concatenate([run.firsts for run in runs])
-    order = firsts.argsort()
-    total = np.concatenate([run.weights for run in runs])[order].cumsum()
-    cuts = np.unique(firsts[order][1:][np.diff(total // _MERGE_STEP) > 0]).tolist()
-    for first, after in zip([-(1 << 63), *cuts], [*cuts, 1 << 63], strict=True):
-        yield first, after - 1, sum(int(run.weights[run.between(first, after - 1)].sum()) for run in runs)
-
-
-def scan(
-    runs: Sequence[Run], blobs: Blobs, span: tuple[int, int, int], row_size: int, detail: int = walk.BASE
-) -> tuple[Keys, Ints, Ragged]:
-    """Every run's entries in one of `hash_ranges`: their keys, bounds and items. It leaves the page cache alone."""
-    tables = [run.table if run.memory is not None else run.table * (0, 1) for run in runs]
-    described = np.array([run.describe(table) for run, table in zip(runs, tables, strict=True)], np.int64).reshape(
-        -1, 6
-    )
-    first, last, room = span
-    held: list[memoryview] = []
-    stored = [(index, run) for index, run in enumerate(runs) if run.memory is None]
-    wanted = [(index, page) for index, run in stored for page in run.directory[run.between(first, last)].tolist()]
-    while True:
-        held += blobs.get([page_key(runs[index].info.id, page) for index, page in wanted])
-        for (index, page), data in zip(wanted, held[len(held) - len(wanted) :], strict=True):
-            tables[index][page, 0] = _address(data)
-        out = walk.Output.with_room(room + 1)
-        walk.scan(described, first, last, row_size, detail, *out)
-        if not (wanted := list(map(tuple, out.missing_pages().tolist()))):
-            assert not out.full
-            hashes, bounds, keys = out.found()
-            return Keys(keys, hashes), bounds, out.items()
-
-
-def _address(data: memoryview) -> int:
+def address_of(data: memoryview) -> int:
     return int(np.frombuffer(data, np.int64).ctypes.data)
 
 
@@ -171,7 +127,7 @@ class PageCache:
             for (run, page), data in zip(wanted, found, strict=True):
                 if (id(run.table), page) not in self._pages:
                     self._pages[id(run.table), page] = run.table, data
-                    run.table[page, 0] = _address(data)
+                    run.table[page, 0] = address_of(data)
                     self.size += len(data)
 
     def trim(self) -> None:

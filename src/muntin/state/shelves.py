@@ -20,6 +20,7 @@ from muntin.state.layout import Series
 from muntin.state.ragged import beside, of_columns, spread
 from muntin.state.reading import Queries, Selection
 from muntin.state.runs import PageCache, Run
+from muntin.state.scans import hash_ranges, scan
 from muntin.state.tables import Table, collate, fold
 from muntin.state.walk import Output
 
@@ -64,10 +65,10 @@ class Shelf:
         chosen = sorted((run for run in chosen if run.info.newest >= edges[0, 0]), key=lambda run: run.info.oldest)
 
         def tables() -> Iterator[Table]:
-            for span in runs.hash_ranges(chosen) if chosen else ():
-                found = runs.scan(chosen, blobs, span, self.family.row_size)
-                table = collate(*found, under_entities=self.series.per is not None)
-                yield fold(table.only(keep(table.keys)) if keep else table, self.family, edges)
+            for hashes in hash_ranges(chosen):
+                for found in scan(chosen, blobs, hashes, self.family.row_size):
+                    table = collate(*found, under_entities=self.series.per is not None)
+                    yield fold(table.only(keep(table.keys)) if keep else table, self.family, edges)
 
         return runs.build(tables(), self.family, outbox)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from muntin.state.items import FAR, LINK, NODE, NODE_HEADER, PANE, PANE_HEADER, ROW
+from muntin.state.items import LINK, NODE, NODE_HEADER, PANE, PANE_HEADER, ROW
 from muntin.state.jit import Ints, empty, kernel, peek, step, variable, zeros
 from muntin.state.pages import ENTRY_HEADER
 from muntin.state.ragged import Ragged
@@ -98,7 +98,8 @@ def _entry(
     at, end = key + 8 * key_size, entry + 8 * (peek(entry + 8) & 0xFFFFFFFF)
     top, before = _STACK, counts[_ITEMS]
     while not counts[_FULL]:
-        if at == end or peek(at) >> 2 >= hi:
+        # Once a page is missing, only the others that are missing matter; and items never share a page with nodes.
+        if at == end or peek(at) >> 2 >= hi or (counts[_MISSING] and peek(at) & 3 < NODE):
             if top == _STACK:
                 break
             top -= 2
@@ -135,21 +136,33 @@ def _entry(
 
 
 @step
-def _directory_page(runs: Ints, run: int, hashed: int) -> int:
-    """The last directory page that starts at or before a hash, or -1."""
-    left, right = 0, runs[run, DIRECTORY_SIZE]
+def _directory_pages(runs: Ints, run: int, first_hash: int, last_hash: int, lo: int, hi: int) -> tuple[int, int]:
+    """The range of a run's directory that may hold some hashes at some times."""
+    firsts, left, right = runs[run, FIRSTS], 0, runs[run, DIRECTORY_SIZE]
+    if runs[run, NEWEST] < lo or runs[run, OLDEST] >= hi:
+        return 0, 0
     while left < right:
         middle = (left + right) >> 1
-        if peek(runs[run, FIRSTS] + 8 * middle) <= hashed:
+        if peek(firsts + 8 * middle) < first_hash:
             left = middle + 1
         else:
             right = middle
-    return left - 1
+    while right < runs[run, DIRECTORY_SIZE] and peek(firsts + 8 * right) <= last_hash:
+        right += 1
+    return left if left == 0 or (left < right and peek(firsts + 8 * left) == first_hash) else left - 1, right
 
 
 @step
 def _after(entry: int) -> int:
     return entry + 8 * (peek(entry + 8) & 0xFFFFFFFF)
+
+
+@step
+def _starts_with(entry: int, words: Ints, start: int, size: int) -> bool:
+    same = 0
+    while same < min(size, peek(entry + 8) >> 32) and peek(entry + 8 * (ENTRY_HEADER + same)) == words[start + same]:
+        same += 1
+    return same == size
 
 
 @partial(kernel, nogil=False)  # holding the GIL keeps other threads from evicting pages
@@ -169,22 +182,17 @@ def gather(
         hashed, start, size = hashes[key], key_offsets[key], key_offsets[key + 1] - key_offsets[key]
         before = counts[_WORDS], counts[_ITEMS], counts[_HITS]
         for run in range(len(runs)):
-            index = _directory_page(runs, run, hashed)
-            if index < 0 or runs[run, NEWEST] < terms[0] or runs[run, OLDEST] >= terms[1]:
-                continue
-            entry, end = _open(runs, run, peek(runs[run, DIRECTORY] + 8 * index), out)
-            if entry <= resume[run] < end and peek(resume[run]) < hashed:
-                entry = resume[run]
-            while entry < end and peek(entry) <= hashed:
-                if peek(entry) < hashed:
-                    resume[run] = entry
-                elif peek(entry + 8) >> 32 >= size:
-                    same = True
-                    for i in range(size):
-                        same &= peek(entry + 8 * (ENTRY_HEADER + i)) == key_words[start + i]
-                    if same:
+            first, after = _directory_pages(runs, run, hashed, hashed, terms[0], terms[1])
+            for index in range(first, after):
+                entry, end = _open(runs, run, peek(runs[run, DIRECTORY] + 8 * index), out)
+                if entry <= resume[run] < end and peek(resume[run]) < hashed:
+                    entry = resume[run]
+                while entry < end and peek(entry) <= hashed:
+                    if peek(entry) < hashed:
+                        resume[run] = entry
+                    elif _starts_with(entry, key_words, start, size):
                         _entry(runs, run, entry, size, window, terms, out)
-                entry = _after(entry)
+                    entry = _after(entry)
         if counts[_FULL]:
             counts[_WORDS], counts[_ITEMS], counts[_HITS] = before
             return window
@@ -195,13 +203,16 @@ def gather(
 
 
 @kernel
-def scan(runs: Ints, first_hash: int, last_hash: int, row_size: int, detail: int, *room: Ints) -> None:
-    """Walk every entry from one hash to another, both included, run by run."""
+def scan(
+    runs: Ints, first_hash: int, last_hash: int, lo: int, hi: int, row_size: int, detail: int, *room: Ints
+) -> None:
+    """Walk every entry from one hash to another, both included, within `[lo, hi)`, run by run."""
     out = Output(room[0], room[1], room[2], room[3], room[4], room[5])
     out.offsets[0] = 0
-    terms = (variable(-FAR), variable(FAR), row_size, detail)
+    terms = (lo, hi, row_size, detail)
     for run in range(len(runs)):
-        for index in range(max(_directory_page(runs, run, first_hash), 0), _directory_page(runs, run, last_hash) + 1):
+        first, after = _directory_pages(runs, run, first_hash, last_hash, lo, hi)
+        for index in range(first, after):
             entry, end = _open(runs, run, peek(runs[run, DIRECTORY] + 8 * index), out)
             while entry < end and peek(entry) <= last_hash:
                 if peek(entry) >= first_hash:
