@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from muntin.planner.forecast import Measured
     from muntin.replay.history import History
 
+    Rejected = RejectsFile | None
+
 Sample = Annotated[
     list[str] | None, Option("--events", metavar="NAME=PATH", help="A sample to measure: a file or kafka:TOPIC.")
 ]
@@ -89,9 +91,7 @@ def dry_run(
                 print(f"{stage.rows.head(rows)}\n" if rows and len(stage.rows) else "")
 
 
-def _history(
-    built: "Plan", events: list[str], broker: str | None, limit: int, rejects: "RejectsFile | None"
-) -> "History":
+def _history(built: "Plan", events: list[str], broker: str | None, limit: int, rejects: "Rejected") -> "History":
     from muntin.replay.history import History
 
     given = events_of(built, event_paths(events), broker)

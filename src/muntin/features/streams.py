@@ -73,6 +73,20 @@ class Stream:
 
         return self._each(extend)
 
+    def select(self, /, *kept: str, **columns: Definition) -> "Stream":
+        """Only the columns named, and the event's time. New columns read the stream as it was, not each other."""
+
+        def narrow(branch: Branch) -> Branch:
+            chosen = {name: branch.columns[name] for name in self.known(kept)}
+            for name, definition in columns.items():
+                with declaring(f"column {name!r}"):
+                    chosen[own_name(name)] = node = define(definition, branch.columns, self.functions)
+                    storable(node, name)
+                branch = branch.then(Compute((node,), (node,)))
+            return replace(branch, columns=time_column(branch.source) | chosen)
+
+        return self._each(narrow)
+
     def transform(
         self,
         function: Callable[[pl.DataFrame], pl.DataFrame],
@@ -167,6 +181,11 @@ class Attribute:
 class Table:
     """Rows that arrive from a topic or a file. `options` say how they are read; see `Shape.declare`."""
 
+    made_from: Mapping["Table", tuple[str, ...]] = {}
+    """If Muntin makes its rows (see `muntin.logic`): the tables that it takes, with the columns needed of each."""
+    identity = ""
+    """If Muntin makes its rows: a digest of how."""
+
     def __init__(self, name: str, topic: str | None, grace: str, **options: Any) -> None:
         self.shape = Shape.declare(name, **options)
         with declaring(f"source {name!r}"):
@@ -188,12 +207,13 @@ class Source(Table, Stream):
         name: str,
         schema: Mapping[str, Any],
         *,
+        time: str = "",
         topic: str | None = None,
         grace: str = "10m",
         partitioned_by: str | None = None,
         **options: Any,
     ) -> None:
-        Table.__init__(self, name, topic, grace, schema=schema, **options)
+        Table.__init__(self, name, topic, grace, schema=schema, time=time, **options)
         columns = {each: column(each, DTYPES[kind]) for each, kind in self.shape.schema.items()}
         Stream.__init__(self, [Branch(self, (), time_column(self) | columns)])
         with declaring(f"source {name!r}, partitioned_by="):
@@ -211,11 +231,12 @@ class Dimension(Table, Entity, Features):
         key: str | Sequence[str],
         schema: Mapping[str, Any],
         *,
+        time: str = "",
         topic: str | None = None,
         grace: str = "10m",
         **options: Any,
     ) -> None:
-        Table.__init__(self, name, topic, grace, schema=schema, key=key, **options)
+        Table.__init__(self, name, topic, grace, schema=schema, time=time, key=key, **options)
         types = self.shape.schema
         bookkeeping = (self.shape.time, self.shape.available, self.shape.deleted)
         with declaring(f"dimension {name!r}"):

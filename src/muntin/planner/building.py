@@ -141,6 +141,8 @@ class _Builder:
         self.plan.outputs += (name,)
 
     def _add_table(self, table: Table) -> None:
+        for parent in table.made_from:
+            self._add_table(parent)
         first = self.tables.setdefault(table.name, table)
         if (first.shape, first.topic, first.grace) != (table.shape, table.topic, table.grace):
             raise DeclarationError(f"source {table.name!r}: it is declared twice, differently; rename one")
@@ -173,7 +175,9 @@ class _Builder:
         """A column that no step reads is not decoded."""
         if "prune_columns" in self.off:
             return table.shape.kept(None)
-        kept = table.shape.kept({node.value for node in read_by(steps) if node.op == "column"})
+        made = (each for child in self.tables.values() for each in child.made_from.items())
+        passed_on = {name for parent, columns in made if parent.name == table.name for name in columns}
+        kept = table.shape.kept({node.value for node in read_by(steps) if node.op == "column"} | passed_on)
         if unread := [name for name in table.shape.schema if name not in table.shape.read(kept)]:
             self._fire("prune_columns", f"{table.name} does not decode {', '.join(unread)}")
         return kept

@@ -9,6 +9,7 @@ from types import ModuleType
 from muntin.errors import DeclarationError, MuntinError
 from muntin.features.functions import digest
 from muntin.planner.pipeline import Pipeline
+from muntin.planner.sql.statements import compile_sql
 
 
 def load(path: str | PathLike[str]) -> Pipeline:
@@ -20,6 +21,8 @@ def load(path: str | PathLike[str]) -> Pipeline:
         raise DeclarationError(f"cannot read {file}: {error.strerror}; `muntin init DIR` writes a starter") from None
     if (folder := str(file.resolve().parent)) not in sys.path:
         sys.path.append(folder)  # for the modules beside it
+    if file.suffix.lower() == ".sql":
+        return compile_sql(content, file)
     names = _run(file, content)
     if isinstance(found := names.get("pipeline"), Pipeline):
         return found

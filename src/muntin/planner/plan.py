@@ -81,6 +81,12 @@ class Plan:
         """The declared columns of a source that `flow` reads."""
         return self.needed[self._known(source)]
 
+    def check_input(self, source: str) -> None:
+        """Refuses a source that does not exist, or that cannot be given events."""
+        if parents := self.sources[self._known(source)].made_from:
+            names = " and ".join(repr(parent.name) for parent in parents)
+            raise InputError(f"{source!r} takes no events: its rows are made from those of {names}")
+
     def feeds(self, source: str) -> tuple[str, ...]:
         """The states that a source feeds."""
         return tuple(state for state, sources in self.fed_by.items() if self._known(source) in sources)

@@ -141,11 +141,11 @@ def infer_filter(draft: Draft, branch: int) -> list[Filter]:
 
 def _identity(branch: Branch, steps: list[Step], key: list[Node]) -> str:
     """What decides a branch's rows and their keys. Derived columns, joins and calls do so only by being read."""
-    shape = branch.source.shape
+    shape, name = branch.source.shape, branch.source.name + branch.source.identity
     conditions = sorted({node.text for step in steps if isinstance(step, Filter) for node in step.reads})
     exploded = [step.reads[0].text for step in steps if isinstance(step, Explode)]
     parts = [(node.text, type_name(node.dtype)) for node in key]
-    return repr([shape.name, shape.time, shape.id and (shape.id, shape.schema[shape.id]), conditions, exploded, parts])
+    return repr([name, shape.time, shape.id and (shape.id, shape.schema[shape.id]), conditions, exploded, parts])
 
 
 def _state_id(tables: Iterable[Table], keys: tuple[str, ...], identity: str) -> str:

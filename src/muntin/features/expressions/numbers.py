@@ -18,13 +18,23 @@ def exact(apply: Callable[..., pl.Expr]) -> Callable[..., pl.Expr]:
     return lambda *args: apply(*(arg.cast(pl.Int128) for arg in args)).cast(INT, strict=False)
 
 
+def _spread(divisor: pl.Expr | float) -> pl.Expr:
+    """Polars divides by a constant by multiplying with its reciprocal, which makes 3 / 10 differ from 0.3, and only in
+    batches of several rows. It does divide by a column."""
+    return pl.int_range(pl.len()) * 0 + divisor
+
+
+def divide(left: pl.Expr, right: pl.Expr | float) -> pl.Expr:
+    return left / _spread(right)
+
+
 def _int_or_float(apply: Callable[..., pl.Expr], arity: int) -> list[Form]:
     return [Form("int " * arity + "-> int", exact(apply)), Form("float " * arity + "-> float", apply)]
 
 
 def _remainder(left: pl.Expr, right: pl.Expr) -> pl.Expr:
     """SQL's remainder takes the sign of the dividend, where Polars' takes the divisor's."""
-    return left.abs() % right.abs() * left.sign()
+    return left.abs() % _spread(right.abs()) * left.sign()
 
 
 def _quotient(left: pl.Expr, right: pl.Expr) -> pl.Expr:
@@ -36,11 +46,11 @@ def _round(value: pl.Expr, digits: int = 0) -> pl.Expr:
         raise DeclarationError("round() takes between -18 and 18 digits")
     if digits >= 0:
         return value.round(digits, mode="half_away_from_zero")
-    return (value / 10.0**-digits).round(mode="half_away_from_zero") * 10.0**-digits
+    return divide(value, 10.0**-digits).round(mode="half_away_from_zero") * 10.0**-digits
 
 
 def _log(base: pl.Expr, value: pl.Expr) -> pl.Expr:
-    return pl.when(base > 0).then(value.log() / base.log())
+    return pl.when(base > 0).then(divide(value.log(), base.log()))
 
 
 def _haversine_km(lat1: pl.Expr, lon1: pl.Expr, lat2: pl.Expr, lon2: pl.Expr) -> pl.Expr:
@@ -62,7 +72,7 @@ FORMS: dict[str, list[Form]] = {
     "+": _int_or_float(operator.add, 2),
     "-": _int_or_float(operator.sub, 2),
     "*": _int_or_float(operator.mul, 2),
-    "/": [Form("float float -> float", operator.truediv)],
+    "/": [Form("float float -> float", divide)],
     "//": [Form("int int -> int", exact(_quotient))],
     "%": _int_or_float(_remainder, 2),
     "negate": _int_or_float(lambda value: 0 - value, 1),

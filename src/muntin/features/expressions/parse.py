@@ -47,6 +47,7 @@ class _Parser(DuckDB.parser_class):  # type: ignore[name-defined]
     """Leaves calls as they were written, instead of translating them to sqlglot's own functions."""
 
     FUNCTIONS: ClassVar = {}
+    EXTRACT_FUNCTIONS: ClassVar = {}
     FUNCTION_PARSERS: ClassVar = {
         name: DuckDB.parser_class.FUNCTION_PARSERS[name]
         for name in ("CAST", "TRY_CAST", "EXTRACT", "POSITION", "SUBSTRING", "TRIM")

@@ -28,10 +28,9 @@ def _substring(value: pl.Expr, start: pl.Expr, length: pl.Expr | None = None) ->
     return pl.when(taken.is_not_null()).then(value.str.slice(first.clip(0), taken))
 
 
-def _position(value: pl.Expr, part: pl.Expr) -> pl.Expr:
-    before = value.str.splitn(part, 2).struct.field("field_0").str.len_chars().cast(INT)
-    found = value.str.contains(part, literal=True)
-    return pl.when(found).then(pl.when(part == "").then(1).otherwise(before + 1)).when(~found).then(0)
+def _position(value: pl.Expr, part: str) -> pl.Expr:
+    before = value.str.extract(f"(?s)^(.*?){pl.escape_regex(part)}").str.len_chars().cast(INT)
+    return pl.when(value.is_not_null()).then((before + 1).fill_null(0))
 
 
 def _split_part(value: pl.Expr, separator: str, index: int) -> pl.Expr:
@@ -77,7 +76,7 @@ FORMS: dict[str, list[Form]] = {
     "starts_with": [Form("str str -> bool", lambda value, part: value.str.starts_with(part))],
     "ends_with": [Form("str str -> bool", lambda value, part: value.str.ends_with(part))],
     "contains": [Form("str str -> bool", lambda value, part: value.str.contains(part, literal=True))],
-    "strpos": [Form("str str -> int", _position)],
+    "strpos": [Form("str str! -> int", _position)],
     "split": [Form("str str! -> list[str]", lambda value, separator: value.str.split(separator))],
     "split_part": [Form("str str! int! -> str", _split_part)],
     "regexp_matches": [Form("str str! -> bool", lambda value, pattern: value.str.contains(pattern))],

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import polars as pl
 
 from muntin.errors import DeclarationError, nearest
-from muntin.features.expressions.numbers import exact
+from muntin.features.expressions.numbers import divide, exact
 from muntin.features.expressions.signatures import Form
 from muntin.features.expressions.types import DATETIME, FLOAT, INT, INTERVAL
 from muntin.inputs import values
@@ -84,7 +84,7 @@ def _shift(apply: Callable[..., pl.Expr]) -> Callable[..., pl.Expr]:
 
 
 def _seconds(value: pl.Expr) -> pl.Expr:
-    return value.cast(INT).cast(FLOAT) / 1e6
+    return divide(value.cast(INT).cast(FLOAT), 1e6)
 
 
 def _parse(text: pl.Expr, spelling: str) -> pl.Expr:
