@@ -36,13 +36,17 @@ class Harness:
         self._store.merge()
 
     def advance(self, duration: str) -> None:
-        """Move the clock forward by a duration such as "90m", and fold and expire whatever is due."""
+        """Move the clock forward by a duration such as "90m", and fire, fold and expire whatever is due."""
         self._now += parse_duration(duration)
         self._store.merge()
 
     def get(self, row: Mapping[str, Any], features: Sequence[str] | None = None) -> dict[str, Any]:
         """One row's features, as of now."""
         return self._store.get([row], features)[0]
+
+    def dead_letters(self) -> list[dict[str, Any]]:
+        """The events and timers that your logic could not take, each with its cause."""
+        return self._store.dead_letters()
 
     def close(self) -> None:
         self._store.close()

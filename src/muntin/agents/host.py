@@ -15,12 +15,14 @@ from muntin.agents.lifetime import Lifetime
 from muntin.agents.options import Options
 from muntin.agents.partition import Partition
 from muntin.errors import StateError
+from muntin.logic.emitted import emitted_by
 from muntin.serving import metrics
 from muntin.state.engine import Engine, PageCache
 from muntin.topics.batches import Batch, Rewind
 from muntin.topics.cluster import Cluster, patiently
 from muntin.topics.generations import Generation, pool_sources
 from muntin.topics.intake import Intake
+from muntin.topics.logic import LiveLogic
 
 if TYPE_CHECKING:
     from muntin.planner import Plan
@@ -52,6 +54,10 @@ class Host:
             batch_bytes = self.options.batch_bytes // len(sources)
             self._intakes[source] = Intake(self, source, dimensions.read, batch_bytes, self.options.skip_lost)
             self.lifetime.spawn(f"intake {source}", self._intakes[source].run)
+        if emitted_by(self.plan) and not self.pool:
+            self.lifetime.spawn(
+                "logic", LiveLogic(self, dimensions.read, self.options.batch_bytes // 4, self.options.skip_lost).run
+            )
         self.lifetime.spawn("merges", self._merge)
 
     def assign(self, numbers: Collection[int], path: Callable[[int], Path], continuous: bool) -> None:

@@ -138,7 +138,7 @@ class Partition:
         self._backlog = bounds["batches"][1]
         now, self._goals = time.time(), {}
         for source in pool_sources(self.plan, self.pool):
-            for partition, (_, end) in self.cluster.bounds(self.plan.sources[source].topic).items():
+            for partition, (_, end) in self.cluster.bounds(self.generation.topic_of(self.plan.sources[source])).items():
                 self._goals[source, partition] = end
         self._as_of = dict.fromkeys(self._goals, now)
 
@@ -232,4 +232,5 @@ class Partition:
         if not unsaved:
             return now - self._saved_at > _SAVE_IDLE
         crowded = unsaved > self._host.options.unsaved_bytes / max(1, len(self._host.assigned))
-        return crowded or now - self._saved_at > _SAVE_BUSY or now - self._applied_at > _SAVE_QUIET
+        paused = now - self._applied_at > _TICK
+        return crowded or now - self._saved_at > (_SAVE_QUIET if paused else _SAVE_BUSY)

@@ -45,7 +45,7 @@ def run(plan: "Plan", options: Options, settings: Settings) -> Ending:
         host = Host(plan, options, cluster, registry.choose(plan, options.from_now, options.partitions), Lifetime())
         _tidy(host, registry)
         for source in pool_sources(plan, options.pool):
-            if not cluster.partitions(topic := plan.sources[source].topic):
+            if not cluster.partitions(topic := host.generation.topic_of(plan.sources[source])):
                 log.warning("the topic %r does not exist yet, so %s has no events", topic, source)
         gc.set_threshold(1_000_000)  # Or the collector would walk through every batch of messages.
         host.lifetime.spawn("generations", lambda: _follow_generations(host, registry))

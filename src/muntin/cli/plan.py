@@ -78,17 +78,36 @@ def dry_run(
     built = build(load(file), labels=True, off=["merge_steps"])
     history = _history(built, events, broker, limit, None)
     table = pl.Config(tbl_rows=rows, tbl_cols=-1, tbl_hide_dataframe_shape=True, fmt_str_lengths=60, tbl_width_chars=-1)
-    for source in history.sources:
-        frames = list(_first(history, source, limit))
-        if not frames:
+    for source, events_read in _samples(history, limit):
+        if events_read is None:
             print(f"read {source}: no events\n")
             continue
-        if source in built.dimensions:
-            history.flow(source, pl.concat(frames))
         with table:
-            for stage in stages(built, source, pl.concat(frames), history.lookup):
+            for stage in stages(built, source, events_read, history.lookup):
                 print(f"{'-> ' * stage.depth}{stage.step}: {counted(len(stage.rows), 'row')}")
                 print(f"{stage.rows.head(rows)}\n" if rows and len(stage.rows) else "")
+
+
+def _samples(history: "History", limit: int) -> Iterator[tuple[str, "pl.DataFrame | None"]]:
+    """Each source's first events, and then the rows that users' logic makes of them."""
+    import polars as pl
+
+    from muntin.logic.runner import Runner, stop
+    from muntin.replay.emitting import Spool
+    from muntin.replay.shelf import Shelf
+
+    with Shelf() as shelf:
+        spool = Spool(history.plan, shelf, history.lookup)
+        for source in history.sources:
+            if not (frames := list(_first(history, source, limit))):
+                yield source, None
+                continue
+            if source in history.plan.dimensions:
+                history.flow(source, pl.concat(frames))
+            spool.add(source, pl.concat(frames))
+            yield source, pl.concat(frames)
+        if spool.newest:
+            yield from spool.drive(Runner(history.plan, history.lookup, stop, {}), max(spool.newest.values()) + 1)
 
 
 def _history(built: "Plan", events: list[str], broker: str | None, limit: int, rejects: "Rejected") -> "History":

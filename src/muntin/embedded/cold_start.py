@@ -19,16 +19,19 @@ from muntin.columns import TIME
 from muntin.embedded.ledger import Ledger, Stretch
 from muntin.embedded.loading import stage
 from muntin.embedded.store import missing_features, storage_in
+from muntin.embedded.timers import Timers
 from muntin.errors import StateError
 from muntin.inputs.values import format_instant
+from muntin.logic.runner import stop
 from muntin.planner import Pipeline, Plan, build
 from muntin.progress import Task
 from muntin.replay.buckets import Buckets
-from muntin.replay.history import Batches, Extent, History, Instant, Period, open_rejects, sources_of
+from muntin.replay.emitting import Spool
+from muntin.replay.history import Batches, Extent, History, Instant, Period, joined_by, open_rejects, sources_of
 from muntin.replay.shelf import Shelf
 from muntin.sizes import DEFAULT_MEMORY, parse_size
 from muntin.state.edges import reach
-from muntin.state.engine import Engine, PageCache
+from muntin.state.engine import Engine, PageCache, now_us
 
 log = logging.getLogger(__name__)
 
@@ -61,11 +64,14 @@ def replay(
     with open_rejects(rejects) as rejected, closing(storage_in(path)) as storage, Shelf() as shelf:
         engine = Engine(storage, plan.states.values(), cache=PageCache(budget // 8))
         history = History(plan, events, period, rejected, None if replace else engine.read)
-        return _Replay(engine, history, shelf, budget, replace).run()
+        timers = Timers.of(plan, storage, history.lookup, Ledger.read(engine.position).journal, now_us())
+        return _Replay(engine, history, shelf, budget, replace, timers).run()
 
 
 class _Replay:
-    def __init__(self, engine: Engine, history: History, shelf: Shelf, memory: int, replace: bool) -> None:
+    def __init__(
+        self, engine: Engine, history: History, shelf: Shelf, memory: int, replace: bool, timers: Timers | None
+    ) -> None:
         self.engine, self.history, self.plan, self.shelf = engine, history, history.plan, shelf
         self.replace, self.part_size = replace, memory // 16
         self.stored = Ledger.read(engine.position)
@@ -74,6 +80,7 @@ class _Replay:
         share = memory // (8 if self.missing else 4)
         self.old, self.new = Buckets(shelf, share), Buckets(shelf, share)
         self.added = self.known = 0
+        self.timers, self.spool = timers, Spool(self.plan, shelf, history.lookup)
         # Runs that agree on all that goes into this cut the same parts, so one may take up where the other stopped.
         self.job = hashlib.sha256(
             msgspec.msgpack.encode([pl.__version__, memory, replace, self.stored, *self.plan.states])
@@ -81,8 +88,10 @@ class _Replay:
 
     def run(self) -> Replayed:
         plan, history = self.plan, self.history
-        joined = {dimension for source in history.sources for dimension in plan.joins(source)}
+        joined = joined_by(plan, history.sources)
         history.require(sorted(joined - self.before.sources.keys()))
+        self._refuse_to_fill_logic()
+        history.require(self.spool.needs(history.sources))
         history.require(sources_of(plan, self.missing, joined=False))
         history.require(source for source in plan.sources if self.replace and source in self.stored.sources)
         filled = missing_features(plan, self.engine) if self.missing else []
@@ -91,11 +100,35 @@ class _Replay:
                 self._read_dimension(source)
             else:
                 self._read_events(source)
-        self._install()
+        if self.added or self.missing or self.replace:
+            if self.timers:
+                self._install_with_logic(self.timers)
+            else:
+                self._install()
         with Task("Merging", "merges") as task:
             while self.engine.compact():
                 task.advance()
         return Replayed(self.added, self.known, filled)
+
+    def _refuse_to_fill_logic(self) -> None:
+        sources = {name for state in self.missing for name in self.plan.fed_by[state]}
+        if made := sorted(name for name in sources if self.plan.sources[name].made_from):
+            raise StateError(
+                f"features of {made[0]!r} are new or changed, and its rows can be made again only from the start: "
+                "give the whole history, and pass --replace. Nothing was changed."
+            )
+
+    def _install_with_logic(self, timers: Timers) -> None:
+        """Users' logic takes up where it was, and runs to the end of the history. Its timers stay set."""
+        newest, runner = self.spool.newest, timers.restore(stop, afresh=self.replace)
+        now = now_us()
+        for batches in self.history.emitted(self.spool, runner, max(newest.values(), default=runner.time - 1) + 1):
+            self._keep(batches, self.new)
+        for source, time in newest.items():
+            runner.watermark.heard(source, time, now)
+        with timers.saving(runner, now) as journal:
+            self.after = self.after.naming(journal)
+            self._install()
 
     def _install(self) -> None:
         if self.engine.unsaved_bytes:
@@ -107,6 +140,7 @@ class _Replay:
         load = self.engine.load(self.job.hexdigest())
         stage(load, self.new, self.shelf, self.part_size)
         load.install(self.after.position(), replace=self.replace)
+        self.engine.drop_unused()
 
     def _note(self, source: str, frame: pl.DataFrame) -> Stretch:
         stretch = Stretch.of(frame)
@@ -148,6 +182,8 @@ class _Replay:
                 places[place] = self._note(source, part).join(places.get(place))
                 if filling or not place % 2:
                     self._keep(self.history.flow(source, part), self.old if place % 2 else self.new)
+                if not place % 2:
+                    self.spool.add(source, part)
         if not places:
             log.warning(f"the history of {source!r} has no events in the period asked for")
         if filling:

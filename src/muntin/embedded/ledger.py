@@ -64,6 +64,8 @@ class Ledger(Struct, frozen=True):
 
     version: int = VERSION
     sources: dict[str, list[Stretch]] = {}
+    journal: str = ""
+    """The last changes to users' logic that count: see `Timers`."""
 
     @classmethod
     def read(cls, position: dict[str, Any] | None) -> "Ledger":
@@ -87,7 +89,10 @@ class Ledger(Struct, frozen=True):
             merged.append(each)
         if len(merged) > MAX_STRETCHES:
             merged[:2] = [merged[0].join(merged[1])]
-        return Ledger(sources=self.sources | {source: merged})
+        return msgspec.structs.replace(self, sources=self.sources | {source: merged})
+
+    def naming(self, journal: str) -> "Ledger":
+        return msgspec.structs.replace(self, journal=journal)
 
     def split(self, source: str, frame: pl.DataFrame) -> dict[int, pl.DataFrame]:
         """Events by place: `2 * n + 1` is inside stretch `n`, and an even place is the gap before, between or after."""

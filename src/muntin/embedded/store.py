@@ -7,7 +7,7 @@ import sys
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,8 +16,10 @@ import polars as pl
 from muntin.embedded import entities
 from muntin.embedded.ledger import Ledger, Stretch
 from muntin.embedded.loading import stage
+from muntin.embedded.timers import Arrival, Timers
 from muntin.errors import StateError
 from muntin.inputs import parse_instant, read_events
+from muntin.logic.runner import intake
 from muntin.planner import Pipeline, Plan, build
 from muntin.planner.reads import Reader, Row, answer, overflow_warning
 from muntin.progress import Task
@@ -35,6 +37,7 @@ FOLDER = "embedded"
 """RocksDB gets a folder of its own inside the user's, since it deletes files that are named like its own."""
 
 _SECONDS_BETWEEN_IDLE_MERGES = 60
+_SECONDS_BETWEEN_TICKS = 0.25
 
 
 def exists(path: str | os.PathLike[str]) -> bool:
@@ -90,6 +93,7 @@ class Store:
         self._ledger = Ledger.read(self.engine.position)
         if self.engine.missing:
             self._start_missing(from_now, name)
+        self._timers = Timers.of(plan, storage, self.engine.read, self._ledger.journal, clock())
         self._reader = Reader(plan)
         self._overflowed: set[str] = set()
         self._writing, self._merging = threading.Lock(), threading.Lock()
@@ -131,7 +135,8 @@ class Store:
 
     def apply(self, source: str, frames: Iterable[pl.DataFrame]) -> Counts:
         """`ingest`, for events that `muntin.inputs` has already typed."""
-        counts, stretch = Counts(), None
+        self.plan.check_input(source)
+        counts, stretch, waiting = Counts(), None, list[tuple[str, pl.DataFrame]]()
         with self._in_use(), Shelf() as shelf:
             # Only the engine's `apply` compares ids with those that are stored, and it takes everything at once.
             repeats = self.plan.sources[source].shape.id and source in self._ledger.sources
@@ -140,15 +145,32 @@ class Store:
                 for frame in filter(len, frames):
                     flowed = self.plan.flow(source, frame, self.engine.read)
                     counts.add(frame.height, flowed)
+                    waiting += intake(self.plan, source, frame, self.engine.read)
                     stretch = Stretch.of(frame, live=True).join(stretch)
                     for state, batch in flowed.batches.items():
                         buckets.add(self.plan.states[state], batch)
                     task.advance(frame.height)
             if stretch:
                 with self._writing:
-                    self._commit(buckets, shelf, self._ledger.recording(source, stretch))
+                    arrival = Arrival(source, stretch.last, waiting) if waiting else None
+                    self._commit_with_logic(buckets, shelf, self._ledger.recording(source, stretch), arrival)
                 self._written.set()
         return counts
+
+    def _commit_with_logic(self, buckets: Buckets, shelf: Shelf, ledger: Ledger, arrival: Arrival | None) -> None:
+        """Commit the events in `buckets` together with whatever users' logic emits by now."""
+        with self._timers.step(self._clock(), arrival) if self._timers else nullcontext(([], None)) as (made, journal):
+            for batches in made:
+                for state, batch in batches.items():
+                    buckets.add(self.plan.states[state], batch)
+            if journal or ledger is not self._ledger:
+                self._commit(buckets, shelf, ledger.naming(journal or ledger.journal))
+
+    def _tick(self) -> None:
+        """Fire the timers that are due."""
+        if self._timers:
+            with self._writing, Shelf() as shelf:
+                self._commit_with_logic(Buckets(shelf, sys.maxsize), shelf, self._ledger, None)
 
     def _commit(self, buckets: Buckets, shelf: Shelf, ledger: Ledger) -> None:
         size = self._memory // 8
@@ -186,12 +208,23 @@ class Store:
     def erase(self, entity: Row) -> None:
         """Remove an entity, such as `{"user": "u1"}`, from memory and disk. Its past events are never taken again."""
         with self._in_use(), self._writing:
+            self.engine.drop_unused()  # Removed features may hold the entity under keys that are no longer declared.
             until = max([self._clock(), *(held[-1].last for held in self._ledger.sources.values())])
+            if self._timers:
+                entities.states_of(self.plan.states.values(), entity)
+                with self._timers.erasing(entity, self._clock()) as journal, Shelf() as shelf:
+                    self._commit(Buckets(shelf, 0), shelf, self._ledger.naming(journal))
             entities.erase(self.plan.states.values(), self.engine, entity, until)
 
+    def dead_letters(self) -> list[dict[str, Any]]:
+        """The last 30 days' events and timers that users' logic could not take: `stream`, `ts`, `record`, `cause`."""
+        with self._in_use():
+            return self._timers.dead_letters() if self._timers else []
+
     def merge(self) -> None:
-        """Do the merges and the expiry that are due, without waiting for the store's own thread."""
+        """Do the timers, merges and expiry that are due, without waiting for the store's own thread."""
         with self._in_use(), self._merging:
+            self._tick()
             while not self._closed and self.engine.compact():
                 pass
 
@@ -225,7 +258,7 @@ class Store:
 
     def _keep_merging(self) -> None:
         while not self._closed:
-            self._written.wait(_SECONDS_BETWEEN_IDLE_MERGES)
+            self._written.wait(_SECONDS_BETWEEN_TICKS if self._timers else _SECONDS_BETWEEN_IDLE_MERGES)
             self._written.clear()
             try:
                 self.merge()

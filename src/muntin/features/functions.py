@@ -51,6 +51,7 @@ def _meaning(code: Callable[..., Any]) -> list[Any]:
 def _body(code: CodeType) -> list[Any]:
     """Its statements. Bytecode stands in where there is no source, as it changes with the version of Python."""
     spots = [(line, at) for line, _, at, end in code.co_positions() if line and at is not None and end]
+    linecache.checkcache(code.co_filename)  # the file may have been edited and loaded again
     try:
         tree = ast.parse("".join(linecache.getlines(code.co_filename)))
     except SyntaxError:

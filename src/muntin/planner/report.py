@@ -51,7 +51,8 @@ def _source(plan: Plan, name: str) -> Report:
     return {
         "name": name,
         "kind": "dimension" if name in plan.dimensions else "source",
-        "topic": plan.sources[name].topic,
+        "topic": None if plan.sources[name].made_from else plan.sources[name].topic,
+        "made_from": [parent.name for parent in plan.sources[name].made_from],
         "columns": list(plan.columns(name)),
         "steps": _steps(plan.steps[name]),
     }
@@ -116,7 +117,8 @@ def _source_lines(source: Report) -> Iterator[str]:
             yield from tree(each["then"], depth + 1)
 
     columns = ", ".join(source["columns"]) or "only its time"
-    yield f"{source['kind']} {source['name']} (topic {source['topic']}), reading {columns}"
+    origin = f"topic {source['topic']}" if source["topic"] else f"made from {', '.join(source['made_from'])}"
+    yield f"{source['kind']} {source['name']} ({origin}), reading {columns}"
     yield from tree(source["steps"], 1)
 
 

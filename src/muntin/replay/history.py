@@ -17,9 +17,11 @@ from muntin.errors import InputError
 from muntin.features.measures import Measure
 from muntin.inputs import Rejects, parse_instant, read_events
 from muntin.inputs.values import format_instant
+from muntin.logic.runner import Runner
 from muntin.planner import Plan
 from muntin.planner.plan import Flowed
 from muntin.progress import Task
+from muntin.replay.emitting import Spool
 from muntin.replay.sweeps import no_events
 from muntin.state.keys import Keys
 from muntin.state.results import Column
@@ -99,9 +101,22 @@ class Counts:
 def sources_of(plan: Plan, states: Iterable[str], joined: bool = True) -> list[str]:
     """The sources that feed these states and the dimensions that those join, dimensions first."""
     names = {name for state in states for name in plan.fed_by[state]}
+    for name, source in reversed(plan.sources.items()):
+        if name in names:
+            names |= {parent.name for parent in source.made_from if joined or parent.name not in plan.dimensions}
     if joined:
         names |= {dimension for name in names for dimension in plan.joins(name)}
-    return [name for name in plan.sources if name in names]
+    return [name for name, source in plan.sources.items() if name in names and not source.made_from]
+
+
+def joined_by(plan: Plan, sources: Iterable[str]) -> set[str]:
+    """The dimensions that are looked up for these sources' events, or for rows that are made from them."""
+    names = set(sources)
+    for name, source in plan.sources.items():
+        if names & (parents := {parent.name for parent in source.made_from}) - plan.dimensions.keys():
+            names |= {name, *parents}
+    joined = {dimension for name in names for dimension in plan.joins(name)}
+    return joined | (names & plan.dimensions.keys()) - set(sources)
 
 
 class History:
@@ -122,14 +137,16 @@ class History:
         if not isinstance(events, Mapping):
             raise InputError(f"events must be a dict by source, such as {{{list(plan.sources)[-1]!r}: 'events.csv'}}")
         for name in events:
-            plan.columns(name)  # refuses an unknown source
+            plan.check_input(name)
         self.plan, self.period = plan, period
         self.sources = [name for name in plan.sources if name in events]
         self.seen: dict[str, Extent] = {}
         """The times of each source's events so far, inside the period or not."""
         self.counts = Counts()
         self._events, self._rejects, self._stored = events, rejects, stored
-        joined = {dimension for name in self.sources for dimension in plan.joins(name)}
+        self.spool: Spool | None = None
+        """If it is set, it is given all that flows."""
+        joined = joined_by(plan, (name for name in self.sources if name not in plan.dimensions))
         self._versions: dict[str, list[pl.DataFrame]] = {plan.dimensions[name]: [] for name in joined if name in events}
 
     def require(self, sources: Iterable[str]) -> None:
@@ -154,6 +171,8 @@ class History:
     def flow(self, source: str, frame: pl.DataFrame) -> Batches:
         flowed = self.plan.flow(source, frame, self.lookup)
         self.counts.add(frame.height, flowed)
+        if self.spool:
+            self.spool.add(source, frame)
         for state in self._versions.keys() & flowed.batches.keys():
             self._versions[state].append(flowed.batches[state])
         return flowed.batches
@@ -163,6 +182,15 @@ class History:
         for source in self.sources if sources is None else sources:
             for frame in self.frames(source):
                 yield self.flow(source, frame)
+
+    def emitted(self, spool: Spool, runner: Runner, until: int) -> Iterator[Batches]:
+        """The batches of the rows that users' logic makes of what is in the spool, up to a time."""
+        for source, rows in spool.drive(runner, until):
+            yield self.plan.flow(source, rows, self.lookup).batches
+        for name, source in self.plan.sources.items():
+            parents = [parent.name for parent in source.made_from if parent.name not in self.plan.dimensions]
+            for parent in self.seen.keys() & parents:
+                self.seen[name] = self.seen[parent].join(self.seen.get(name))
 
     def lookup(self, state: str, measures: Sequence[Measure], keys: Keys, times: np.ndarray) -> list[Column]:
         """A dimension's rows as of `times`, among those that have flowed so far."""

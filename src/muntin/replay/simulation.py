@@ -6,9 +6,11 @@ from typing import Any, Protocol
 
 import polars as pl
 
+from muntin.logic.runner import Runner, stop
 from muntin.planner import Pipeline, build
 from muntin.replay.coverage import Coverage
-from muntin.replay.history import History, Instant, Period, open_rejects, sources_of
+from muntin.replay.emitting import Spool
+from muntin.replay.history import Batches, History, Instant, Period, open_rejects, sources_of
 from muntin.replay.shelf import Shelf
 from muntin.replay.sweeps import Answers, Sweeps
 from muntin.replay.table import Queries, Table
@@ -65,7 +67,7 @@ def run(history: History, table: Table, memory: int, sweeper: Sweeper | None = N
         sweeper = sweeper or Sweeps(plan.states, table.readings, shelf, memory)
         for reading, questions in table.asked():
             sweeper.add_queries(reading, questions)
-        for batches in history.batches(sources):
+        for batches in _batches(history, sources, states, table, shelf):
             for state, batch in batches.items():
                 if state in states:
                     sweeper.add_events(state, table.needed(state, batch))
@@ -74,3 +76,16 @@ def run(history: History, table: Table, memory: int, sweeper: Sweeper | None = N
         for reading, answers in sweeper.answers():
             table.add(reading, answers)
     yield from table.rows(coverage)
+
+
+def _batches(history: History, sources: list[str], states: set[str], table: Table, shelf: Shelf) -> Iterator[Batches]:
+    """The history's, and then those of users' logic, whose time runs on to the last query or event."""
+    plan = history.plan
+    if any(plan.sources[name].made_from for state in states for name in plan.fed_by[state]):
+        history.spool = Spool(plan, shelf, history.lookup)
+    yield from history.batches(sources)
+    if history.spool and table.extent:
+        until = history.period.narrow(
+            table.extent._replace(last=max([table.extent.last, *history.spool.newest.values()]))
+        )
+        yield from history.emitted(history.spool, Runner(plan, history.lookup, stop, {}), until.last + 1)

@@ -58,8 +58,9 @@ class Follower:
             del self.positions[partition], self._ends[partition]
             self._as_of.pop(partition, None)
 
-    def sample_ends(self) -> None:
-        now = time.time()
+    def sample_ends(self, as_of: float | None = None) -> None:
+        """`as_of` is for a topic whose writer lags: the moment up to which it has written all that it should."""
+        now = time.time() if as_of is None else as_of
         for partition, end in self._cluster.ends(self.topic, self.positions).items():
             self._ends[partition].append((now, end))
 

@@ -3,6 +3,7 @@
 State is never migrated: a declaration that needs more history gets a new generation, beside the old one.
 """
 
+import time
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +16,11 @@ from muntin.state.layout import describe, uncovered
 from muntin.state.spec import StateSpec
 from muntin.topics import dead_letters
 from muntin.topics.batches import Offsets
-from muntin.topics.cluster import Cluster, Sender
+from muntin.topics.cluster import PATIENCE, Cluster, Sender
 from muntin.topics.envelope import seal, unseal
 
 if TYPE_CHECKING:
+    from muntin.features.streams import Table
     from muntin.planner import Plan
 
 DEFAULT_PARTITIONS = 8
@@ -57,6 +59,8 @@ class Generation(Struct, frozen=True):
     """Its history is still being sent, so workers join it only if no other will do."""
     retired: bool = False
     revision: int = 0
+    emitted: list[str] = []
+    """The identity of each source whose rows users' logic makes."""
 
     def name(self, pool: str = "") -> str:
         """The prefix of a pool's topics, and the name of its consumer group."""
@@ -65,10 +69,16 @@ class Generation(Struct, frozen=True):
     def topic(self, kind: str, pool: str = "") -> str:
         return f"{self.name(pool)}.{kind}"
 
+    def topic_of(self, source: "Table") -> str:
+        """Where a source's events are. Each generation runs users' logic for itself."""
+        return self.topic(f"emitted-{source.identity}") if source.made_from else source.topic
+
     def topics(self) -> dict[str, dict[str, str]]:
         """Every topic of the generation, with its configuration."""
         pools = sorted({"", *self.pools.values()})
-        return {self.topic(kind, pool): config for pool in pools for kind, config in _TOPICS.items()}
+        logic = {self.topic(f"emitted-{each}"): _TOPICS["replay"] for each in self.emitted}
+        logic |= {self.topic("logic"): _TOPICS["changelog"]} if logic else {}
+        return {self.topic(kind, pool): config for pool in pools for kind, config in _TOPICS.items()} | logic
 
     def lacks(self, plan: "Plan") -> list[str]:
         """The plan's features whose history is not here, or is with another pool."""
@@ -106,6 +116,10 @@ def no_history(features: list[str]) -> StateError:
 
 def _pools(plan: "Plan") -> dict[str, str]:
     return {state: plan.pools.get(state, "") for state in sorted(plan.states) if state not in plan.dimensions.values()}
+
+
+def _emitted(plan: "Plan") -> list[str]:
+    return sorted(source.identity for source in plan.sources.values() if source.made_from)
 
 
 def _specs(plan: "Plan") -> list[StateSpec]:
@@ -158,7 +172,7 @@ class Registry:
         partitions = partitions or (known[-1].partitions if known else DEFAULT_PARTITIONS)
         starts = self._bounds(plan, side=0) | (starts or {})
         described = _declaration(plan), _pools(plan), starts, dict(cutovers or {})
-        return self._write(Generation(plan.name, number, partitions, *described, job, draft))
+        return self._write(Generation(plan.name, number, partitions, *described, job, draft, emitted=_emitted(plan)))
 
     def update(self, generation: Generation, **fields: Any) -> Generation:
         """Change a generation unless someone else has meanwhile. Gives it as it now stands."""
@@ -168,6 +182,9 @@ class Registry:
         """End a generation's workers and delete its topics."""
         while not generation.retired:
             generation = self.update(generation, retired=True)
+        groups, deadline = {generation.name(pool) for pool in generation.pools.values()}, time.monotonic() + PATIENCE
+        while any(map(self._cluster.members, groups)) and time.monotonic() < deadline:
+            time.sleep(0.1)  # A worker that loses its topics before it has heard would stop with an error.
         self._cluster.delete(generation.topics())
 
     def choose(self, plan: "Plan", from_now: bool, partitions: int | None) -> Generation:
@@ -183,7 +200,8 @@ class Registry:
                 self.create(plan, partitions, after=len(known))
             elif from_now:
                 starts = self._bounds(plan, side=1) | live[0].starts
-                self.update(live[0], declaration=_declaration(plan), pools=live[0].pools | _pools(plan), starts=starts)
+                pools, emitted = live[0].pools | _pools(plan), sorted({*live[0].emitted, *_emitted(plan)})
+                self.update(live[0], declaration=_declaration(plan), pools=pools, starts=starts, emitted=emitted)
             else:
                 raise no_history(live[0].lacks(plan))
         if partitions not in (None, chosen.partitions):

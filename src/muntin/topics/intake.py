@@ -25,6 +25,7 @@ from muntin.topics.cluster import Cluster, LostInputError, Sender, patiently
 from muntin.topics.envelope import frame_bytes, seal
 from muntin.topics.follower import Follower
 from muntin.topics.generations import Generation, pool_specs
+from muntin.topics.logic_state import Progress
 from muntin.topics.records import Converted, Taken, account, convert, dead_letter, report
 from muntin.topics.settings import LARGEST_MESSAGE
 
@@ -56,7 +57,7 @@ class Intake:
     def __init__(self, home: Home, source: str, lookup: Callable[..., Any], batch_bytes: int, skip_lost: bool) -> None:
         self._home, self._source, self._lookup, self._skip_lost = home, source, lookup, skip_lost
         self._plan, self._generation, self._cluster = home.plan, home.generation, home.cluster
-        self._topic = home.plan.sources[source].topic
+        self._topic = home.generation.topic_of(home.plan.sources[source])
         self._specs = {spec.id: spec for spec in pool_specs(home.plan, home.pool)}
         self._fed = lane_ids(list(self._specs.values()))
         group = f"{home.generation.name(home.pool)}.intake.{source}"
@@ -64,6 +65,7 @@ class Intake:
         self._sender = Sender(home.cluster.broker, **{"message.timeout.ms": 0})
         starts = home.generation.starts.get(source, {})
         self._repeats = resending.repeats(home.cluster, home.plan.name, self._topic, starts, home.generation.number)
+        self._logic = Progress(home.cluster, home.generation) if home.plan.sources[source].made_from else None
         self._rewinds: SimpleQueue[Rewind] = SimpleQueue()
         self._identity = ""
         self._newest: dict[str, int] = {}
@@ -107,7 +109,7 @@ class Intake:
             self._go_to({partition: known.get(partition, 0) for partition in added})
         while not self._rewinds.empty():
             self._go_back(self._rewinds.get())
-        follower.sample_ends()
+        follower.sample_ends(self._logic.as_of() if self._logic else None)
 
     def _go_to(self, offsets: Mapping[int, int]) -> None:
         self._follower.go_to(offsets)

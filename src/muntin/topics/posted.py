@@ -12,7 +12,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 
 from muntin.errors import InputError, UnavailableError
 from muntin.inputs import Shape, decode_lines
-from muntin.topics.cluster import Cluster
+from muntin.topics.cluster import Cluster, fatal_errors
 
 if TYPE_CHECKING:
     from muntin.planner import Plan
@@ -30,6 +30,7 @@ class Poster:
         self._topics: set[str] = set()
 
     def post(self, source: str, body: bytes) -> int:
+        self._plan.check_input(source)
         shape, topic = self._plan.sources[source].shape, self._plan.sources[source].topic
         if shape.codec != "json" or shape.envelope or any(path.startswith("@") for path in shape.fields.values()):
             raise InputError(f"the messages of {source!r} are more than plain JSON: write them to the topic {topic!r}")
@@ -57,7 +58,8 @@ class Poster:
             producer.begin_transaction()
             for key, value in zip(keys, values, strict=True):
                 producer.produce(topic, value, key, on_delivery=lambda error, _: failures.append(error))
-            producer.commit_transaction(_PATIENCE)
+            with fatal_errors():
+                producer.commit_transaction(_PATIENCE)
         except KafkaException as error:
             if producer is not None:
                 with suppress(KafkaException):

@@ -52,7 +52,9 @@ class Taken(NamedTuple):
 
 class Converted(NamedTuple):
     flowed: "Flowed"
-    events: int
+    frame: pl.DataFrame
+    skipped: int
+    """Events that a replay, or an earlier copy, has counted."""
     letters: list[DeadLetter]
 
 
@@ -80,9 +82,10 @@ def convert(
         frame = frame.filter(pl.col(TIME) >= cutover)
     if repeats is not None and len(repeats):
         frame = frame.filter(~pl.col(ORIGIN).is_in(repeats.tolist()))
+    skipped = decoded.frame.height - frame.height
     while True:
         try:
-            return Converted(plan.flow(source, frame, lookup, carry=(ORIGIN,)), frame.height, letters)
+            return Converted(plan.flow(source, frame, lookup, carry=(ORIGIN,)), frame, skipped, letters)
         except FunctionError as error:
             causes = {carried[ORIGIN]: cause for carried, cause in error.failures()}
             if not causes:
@@ -94,8 +97,8 @@ def convert(
 
 def account(sender: Sender, pipeline: str, source: str, converted: Converted) -> None:
     """Count the events, and send the dead letters."""
-    metrics.EVENTS.labels(source).inc(converted.events)
-    metrics.FILTERED.labels(source).inc(converted.flowed.filtered)
+    metrics.EVENTS.labels(source).inc(converted.frame.height + converted.skipped)
+    metrics.FILTERED.labels(source).inc(converted.flowed.filtered + converted.skipped)
     metrics.NULL_KEYS.labels(source).inc(converted.flowed.null_keys)
     for letter in converted.letters:
         report(sender, pipeline, letter)
