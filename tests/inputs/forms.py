@@ -127,6 +127,7 @@ FORMS = {
     ),
     "parquet": parquet(FRAME.to_arrow()),
     "int96 times": parquet(FRAME.to_arrow(), use_deprecated_int96_timestamps=True, store_schema=False),
+    "parquet with a fixed offset": parquet(retyped(ts=pa.timestamp("ms", "+05:30"))),
     "decimals": parquet(DECIMALS.to_arrow()),
     "dictionary and narrow columns": parquet(
         retyped(
@@ -150,6 +151,7 @@ IN_MEMORY = {
     "pandas": FRAME.to_pandas(),
     "pandas with a time index": FRAME.to_pandas().set_index("ts"),
     "arrow": FRAME.to_arrow(),
+    "arrow with a fixed offset": retyped(ts=pa.timestamp("ms", "+05:30")),
     "dicts": FRAME.to_dicts(),
     "dicts from pandas": FRAME.to_pandas().to_dict("records"),
 }

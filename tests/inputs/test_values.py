@@ -94,6 +94,10 @@ def test_a_value_is_never_rounded_cut_or_guessed(kind, value, cause):
             rows(declared, data)
 
 
+def test_pandas_missing_values_in_dicts_are_null():
+    assert rows(shape({"n": int, "s": str}, unit="us"), [{"n": pd.NA, "s": pd.NaT, "ts": 1}]) == [(None, None, 1)]
+
+
 def test_the_odd_value_in_a_pandas_column_of_mixed_types_is_found():
     frame = pd.DataFrame({"v": [1, "2", "x"], "ts": [1, 2, 3], "other": [1, "a", []]})
     with pytest.raises(InputError, match="row 3, column 'v': 'x' is not a whole number"):
@@ -121,6 +125,10 @@ def test_the_odd_value_in_a_pandas_column_of_mixed_types_is_found():
         ("2024-11-03 01:30:00", {"tz": "America/Chicago", "ambiguous": "latest"}, micros(2024, 11, 3, 7, 30)),
         ("04/03/2025 21:00", {"format": "%d/%m/%Y %H:%M", "tz": "Asia/Tokyo"}, NOON),
         ("04/Mar/2025:13:00:00 +0100", {"format": "%d/%b/%Y:%H:%M:%S %z", "tz": "Asia/Tokyo"}, NOON),
+        ("04.03.2025 12:00:00,250000", {"format": "%d.%m.%Y %H:%M:%S,%f"}, NOON + 250_000),
+        ("2025-03-04T12:00:00Z", {"format": "%Y-%m-%dT%H:%M:%SZ", "tz": "Asia/Tokyo"}, NOON),
+        (25030412, {"format": "%y%m%d%H"}, NOON),
+        (b"2025-03-04 12:00", {}, NOON),
         (20250304, {"format": "%Y%m%d"}, micros(2025, 3, 4)),
         (NOON // 10**6, {"unit": "s", "tz": "Asia/Tokyo"}, NOON),
         (NOON / 10**6 + 0.001, {"unit": "s"}, NOON + 1_000),
@@ -213,6 +221,7 @@ def test_a_damaged_duration_is_refused_or_means_just_what_it_says():
         ({}, {"unit": "sec"}, "unit='sec' is not one of"),
         ({}, {"tz": "Asia/Shangai"}, "did you mean 'Asia/Shanghai'?"),
         ({}, {"format": "dd/MM/yyyy"}, "does not spell a whole time"),
+        ({}, {"format": "%Y-%m-%d %H:%M %Z"}, "cannot use %Z"),
         ({}, {"encoding": "ansi-ish"}, "is unknown"),
         ({}, {"max_skew": "5 minutes"}, "not a duration"),
         ({"id": str}, {"id": "ID"}, "did you mean 'id'?"),

@@ -25,7 +25,6 @@ Faults = dict[int, str]
 """The cause for each row that does not fit."""
 
 _PYTHON = {str: pl.String(), int: pl.Int64(), float: pl.Float64(), bool: pl.Boolean()}
-_HUGE = 2**63
 _SEPARATED = re.compile(r"[+-]?[0-9]+([.,' ][0-9]+)+")
 
 
@@ -52,7 +51,7 @@ def cast(values: Values, kind: str, shape: Shape, most: int) -> tuple[pl.Series,
 
 def cast_times(values: Values, shape: Shape, most: int) -> tuple[pl.Series, Faults]:
     """The column as UTC microseconds, null where it has a fault."""
-    if isinstance(values, pl.Series) and values.dtype == pl.Object:
+    if isinstance(values, pl.Series) and values.dtype in (pl.Object, pl.Binary):
         values = values.to_list()
     column = values if isinstance(values, pl.Series) else _uniform(values)
     if column is None:
@@ -80,6 +79,8 @@ def _spelled(value: Any) -> str | None:
     """A time among values of other types, as the text that means the same."""
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="replace").decode()
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
     if isinstance(value, float):
         return format(Decimal(str(value)), "f")
     if isinstance(value, date | Decimal | np.generic):
@@ -100,8 +101,13 @@ def _left_over(column: pl.Series, typed: pl.Series, kind: str) -> pl.Series:
     """The rows that hold a value which the bulk conversion did not take."""
     left = (typed.is_null() & column.is_not_null()).arg_true()
     if column.dtype == pl.String and kind != "str":
-        return left.filter(~column.gather(left).str.strip_chars().str.to_lowercase().is_in(list(MISSING)))
+        return left.filter(~is_missing(column.gather(left)))
     return left
+
+
+def is_missing(text: pl.Series) -> pl.Series:
+    """Which cells spell a missing value."""
+    return pl.select(pl.lit(text).str.strip_chars().str.to_lowercase().is_in(list(MISSING))).to_series()
 
 
 def _in_bulk(column: pl.Series, kind: str, shape: Shape) -> pl.Series | None:
@@ -192,7 +198,7 @@ def _one_by_one(values: list[Any], kind: str, shape: Shape, most: int) -> tuple[
 def _unusual(values: list[Any], kind: str) -> Sequence[int]:
     """The rows to convert. One odd value among ordinary numbers must not slow all the others."""
     if kind == "int":
-        return [row for row, value in enumerate(values) if type(value) is not int or not -_HUGE < value < _HUGE]
+        return [row for row, value in enumerate(values) if type(value) is not int or value.bit_length() > 63]
     if kind == "float":
         return [row for row, value in enumerate(values) if type(value) is not float or value != value]
     return range(len(values))

@@ -81,7 +81,7 @@ def _header(shape: Shape, lines: Lines, folders: Collection[str]) -> Header:
     best = scores.index(max(scores))
     if not scores[best]:
         if b"\0" in block:
-            raise InputError(f"{lines.origin}, line 1: this is not UTF-8 text; {ENCODING_HINT}")
+            raise InputError(f"{lines.origin}, line 1: this is not Parquet, nor UTF-8 text; {ENCODING_HINT}")
         raise InputError(
             f"{lines.origin}, line 1: found no header with the columns {', '.join(shape.types)}; "
             "if there is one, name its separator with delimiter="

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import repeat
 from operator import attrgetter
+from types import GenericAlias
 from typing import Any
 
 import msgspec
@@ -25,11 +26,12 @@ Field = tuple[str, tuple[str, ...], str]
 
 # A float may be a whole number (3.0), which the cast checks.
 _ACCEPTS: dict[str, Any] = {"str": str, "int": int | float, "float": float, "bool": bool, "datetime": int | float | str}
-_ACCEPTS |= {f"list[{kind}]": list[accepted | None] for kind, accepted in _ACCEPTS.items()}
+_ACCEPTS |= {f"list[{kind}]": GenericAlias(list, accepted | None) for kind, accepted in _ACCEPTS.items()}
 _WANTED = {"str": "text", "int": "a whole number", "float": "a number", "bool": "true or false", "datetime": "a time"}
 
 TOMBSTONE = "the record has no value (a tombstone)"
 
+_CHECKED_TOGETHER = 128
 _OBJECTS = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -86,7 +88,9 @@ def _decode(
 ) -> tuple[list[Any], Places, list[Fault]]:
     refused = _unreadable(records)
     if refused:
-        records = [b"" if index in refused else record for index, record in enumerate(records)]
+        records = list(records)
+        for index in refused:
+            records[index] = b""
     rows: list[Any] = []
     faults: list[Fault] = []
     decoded = map(decode, records)
@@ -109,21 +113,26 @@ def _decode(
 
 def _unreadable(records: Sequence[bytes | None]) -> dict[int, str]:
     """Records that are too large or not UTF-8, which the decoder would miss in a field that it skips."""
-    joined = b"\n".join(filter(None, records))
-    small = len(joined) <= EVENT_BYTES or max(map(len, filter(None, records))) <= EVENT_BYTES
-    if small and _is_utf8(joined):
-        return {}
-    return {
-        index: EVENT_TOO_LARGE if len(record) > EVENT_BYTES else "the record is not valid UTF-8"
-        for index, record in enumerate(records)
-        if record and (len(record) > EVENT_BYTES or not (record.isascii() or _is_utf8(record)))
-    }
+    refused = {}
+    for start in range(0, len(records), _CHECKED_TOGETHER):
+        some = records[start : start + _CHECKED_TOGETHER]
+        joined = b"\n".join(filter(None, some))
+        if len(joined) <= EVENT_BYTES and (joined.isascii() or _is_utf8(joined)):
+            continue
+        for index, record in enumerate(some, start):
+            if record and len(record) > EVENT_BYTES:
+                refused[index] = EVENT_TOO_LARGE
+            elif record and not record.isascii() and not _is_utf8(record):
+                refused[index] = "the record is not valid UTF-8"
+    return refused
 
 
 def _is_utf8(data: bytes) -> bool:
-    with suppress(UnicodeError):
-        return data.isascii() or bool(data.decode())
-    return False
+    try:
+        data.decode()
+    except UnicodeError:
+        return False
+    return True
 
 
 def _without_nan(decode: Callable[[Any], Any], record: bytes | None) -> Any:

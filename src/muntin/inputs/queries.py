@@ -10,12 +10,11 @@ from typing import Any
 import polars as pl
 
 from muntin.columns import TIME
-from muntin.inputs.casts import Values, cast, plain_numbers
+from muntin.inputs.casts import Values, cast, is_missing, plain_numbers
 from muntin.inputs.csv_files import unnamed
 from muntin.inputs.files import CHUNK_BYTES, list_files, read_pieces
 from muntin.inputs.pieces import Piece, find_column, type_piece
 from muntin.inputs.shape import Shape
-from muntin.inputs.values import MISSING
 
 _HELD_BYTES = 256 * 2**20
 """A column's type is known only after its last row. Until then, this much stays in memory and the rest on disk."""
@@ -116,8 +115,8 @@ class _Columns:
         while kinds:
             spelled = text if kinds[0] == "bool" else plain_numbers(text, self._shape)
             fits = spelled.str.contains(_SPELLINGS[kinds[0]]).fill_null(False) | text.is_null()
-            others = text.filter(~fits).str.strip_chars().str.to_lowercase()
-            if others.is_in(list(MISSING)).all():
+            others = text.filter(~fits)
+            if is_missing(others).all():
                 if len(others) == len(text) - text.null_count() and len(kinds) == len(_SPELLINGS):
                     return kinds
                 if not cast(text, kinds[0], self._shape, 1)[1]:

@@ -4,15 +4,14 @@ import codecs
 import dataclasses
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from itertools import permutations
 from typing import Any, get_args, get_origin
-
-import polars as pl
 
 from muntin.columns import DTYPES
 from muntin.errors import DeclarationError, nearest
 from muntin.inputs.durations import parse_duration
+from muntin.inputs.formats import check_format
 from muntin.inputs.values import zone
 
 RECORD_KEY = "@key"
@@ -128,8 +127,6 @@ def _options(options: dict[str, Any]) -> dict[str, Any]:
             raise DeclarationError(f"{option}= takes text, not {value!r}")
         if option in _CHOICES and value not in _CHOICES[option]:
             raise DeclarationError(f"{option}={value!r} is not one of {', '.join(map(repr, _CHOICES[option]))}")
-    if "format" in given:
-        given["format"] = given["format"].replace(".%f", "%.f")  # Python's fraction, as Polars spells it
     if "max_skew" in given:
         given["max_skew"] = parse_duration(given["max_skew"])
     if "key" in given:
@@ -181,18 +178,8 @@ def _check_spelling(shape: Shape) -> None:
         raise DeclarationError(f"delimiter={shape.delimiter!r} must be one ASCII character")
     if shape.decimal == shape.thousands:
         raise DeclarationError(f"decimal= and thousands= are both {shape.decimal!r}")
-    if shape.format and not _spells_a_date(shape.format):
-        raise DeclarationError(
-            f"format={shape.format!r} does not spell a whole time: write it like '%d/%m/%Y %H:%M:%S'"
-        )
-
-
-def _spells_a_date(spelling: str) -> bool:
-    day = pl.Series([datetime(2001, 2, 3, tzinfo=UTC)])
-    try:
-        return day.dt.strftime(spelling).str.to_datetime(spelling).dt.epoch("d").equals(day.dt.epoch("d"))
-    except pl.exceptions.PolarsError:
-        return False
+    if shape.format:
+        check_format(shape.format)
 
 
 def _check_messages(shape: Shape) -> None:

@@ -1,5 +1,6 @@
 """Tables that come with types: frames, Parquet files and lists of dicts."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +17,12 @@ from muntin.inputs.pieces import Fault, Piece, absent, find_column
 from muntin.inputs.shape import Shape
 from muntin.inputs.values import shown
 
+# Without this, Polars panics on a zone such as +05:30, which pandas writes to Parquet. `_piece` turns those into UTC.
+os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
+
 _CELL_BYTES = 16
+_SCANNED_ROWS = 2**17
+"""The size of a scan's values is not known until they are read, so it is read in few rows at a time."""
 _ABSENT = object()
 
 
@@ -105,7 +111,9 @@ def _from_pandas(shape: Shape, data: Any, every: bool) -> pl.DataFrame:
             columns.append(pl.repeat(None, len(data), eager=True).alias(name))
             continue
         try:
-            columns.append(pl.from_pandas(column).alias(name))
+            columns.append(
+                pl.Series(name, column.astype("string") if column.dtype.name.startswith("period") else column)
+            )
         except (TypeError, ValueError, OverflowError, ImportError, pl.exceptions.PolarsError):
             columns.append(pl.Series(name, column.astype(object).where(column.notna(), None).tolist(), pl.Object))
     return pl.DataFrame(columns)
@@ -123,7 +131,7 @@ def frame_pieces(
     chunks: Iterable[pl.DataFrame]
     if isinstance(table, pl.LazyFrame):
         chunks = table.select(pl.selectors.by_index([schema.names().index(root) for root in roots])).collect_batches(
-            chunk_size=size
+            chunk_size=min(size, _SCANNED_ROWS)
         )
     else:
         chunks = table.iter_slices(size)
@@ -135,19 +143,23 @@ def frame_pieces(
 
 
 def _piece(chunk: pl.DataFrame, paths: dict[str, tuple[str, ...]], first: int, origin: str) -> Piece:
-    columns: dict[str, Values] = {}
+    columns: dict[str, pl.Series] = {}
     for name, path in paths.items():
         column = chunk.get_column(path[0])
         for step in path[1:]:
             column = column.struct.field(step)
-        columns[name] = column
+        fixed_offset = (getattr(column.dtype, "time_zone", None) or "").startswith(("+", "-"))
+        columns[name] = column.dt.convert_time_zone("UTC") if fixed_offset else column
     places = np.arange(first, first + len(chunk), dtype=np.int64)
 
     def record(row: int) -> dict[str, Any]:
-        cells = (column.slice(row - first, 1) for column in chunk.iter_columns())
-        return {cell.name: (cell.dt.to_string() if cell.dtype.is_temporal() else cell).to_list()[0] for cell in cells}
+        cells = {name: column.slice(row - first, 1) for name, column in columns.items()}
+        return {
+            name: (each.dt.to_string() if each.dtype.is_temporal() else each).to_list()[0]
+            for name, each in cells.items()
+        }
 
-    return Piece(columns, places, [], origin, "row", record)
+    return Piece(dict(columns), places, [], origin, "row", record)
 
 
 def _locate(shape: Shape, name: str, schema: pl.Schema, origin: str) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from muntin.errors import InputError
+from muntin.inputs.formats import parse_formatted
 from muntin.inputs.shape import Shape
 from muntin.inputs.values import EARLIEST, ISO_TIME, LATEST, NUMBER, parse_instant, shown
 
@@ -121,7 +122,7 @@ def _text(text: pl.Series, shape: Shape) -> pl.Series:
     elif len(text) > _FEW and (fixed := next(filter(None, map(_FIXED_WIDTH.fullmatch, sample)), None)):
         fraction = f".%{len(fixed[2])}f" if fixed[2] else ""
         spelling = f"%Y-%m-%d{fixed[1]}%H:%M:%S{fraction}{fixed[3]}"
-        micros = _formatted(text, spelling, replace(shape, tz="UTC") if fixed[3] else shape)
+        micros = _formatted(text, spelling, shape)
     else:
         micros = _iso(text, shape)
         return _retry(micros, text, partial(_number_text, shape=shape)) if shape.unit else micros
@@ -138,11 +139,8 @@ def _retry(micros: pl.Series, text: pl.Series, read: Callable[[pl.Series], pl.Se
 
 
 def _formatted(text: pl.Series, spelling: str, shape: Shape) -> pl.Series:
-    if "%s" in spelling:
-        shape = replace(shape, tz="UTC")
-    parsed = text.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
     # %Y also takes two digits, which would put "03-04-25" in the year 3.
-    return _between(_typed(parsed, shape), _YEAR_1000, LATEST)
+    return _between(_typed(parse_formatted(text, spelling), shape), _YEAR_1000, LATEST)
 
 
 def _iso(text: pl.Series, shape: Shape) -> pl.Series:

@@ -34,6 +34,7 @@ _ISO_BASIC_TIME = re.compile(
 
 NUMBER = re.compile(r"[+-]?([0-9]{1,400}(\.[0-9]{0,400})?|\.[0-9]{1,400})([eE][+-]?[0-9]{1,4})?")
 
+_NOTHING = ("NoneType", "NAType", "NaTType")  # the last two are pandas'
 _EXACT_FLOATS = 2**53
 
 
@@ -43,7 +44,7 @@ def convert(value: Any, kind: str, tz: str = "UTC") -> Any:
         raise value
     if isinstance(value, np.generic):
         value = str(value) if isinstance(value, np.datetime64) else value.item()
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    if type(value).__name__ in _NOTHING or (isinstance(value, float) and math.isnan(value)):
         return None
     if isinstance(value, str) and kind != "str":
         value = value.strip().replace("\N{MINUS SIGN}", "-") if kind in ("int", "float") else value.strip()
@@ -101,7 +102,7 @@ def shown(value: Any) -> str:
         return "a huge number"
     if isinstance(value, dict | list):
         return "an object" if isinstance(value, dict) else "a list"
-    text = repr(value[:60] if isinstance(value, str | bytes) else value)
+    text = repr(value[:60] if isinstance(value, str | bytes) else value).replace("\n", " ")
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
