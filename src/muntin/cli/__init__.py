@@ -4,6 +4,8 @@ A command is a plain function in a module of this package. Those modules import 
 functions, so that `--help` is instant.
 """
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 
@@ -58,7 +60,11 @@ def build_app(names: list[str]) -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run one command and exit. What the user can put right is one message, with no traceback."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # Importing the libraries makes a million objects. Searching them for garbage, then and at exit, slows a short run.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     named = [name for name in arguments[:1] if name in COMMANDS]
     try:
         build_app(named or list(COMMANDS))(arguments, prog_name="muntin")

@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from muntin.cli import fleet_jobs
 from muntin.cli.options import (
     At,
     Events,
     File,
     Json,
     Memory,
+    OptionalBroker,
     OptionalState,
     Rejects,
     Since,
-    State,
     Until,
     event_paths,
     exactly_one,
@@ -50,6 +51,10 @@ def simulate(
     sample: Annotated[float | None, Option("--sample", metavar="SHARE", help="Only this share of entities.")] = None,
     rejects: Rejects = None,
     memory: Memory = DEFAULT_MEMORY,
+    broker: OptionalBroker = None,
+    local: fleet_jobs.Local = False,
+    share: fleet_jobs.Share = None,
+    job: fleet_jobs.Job = None,
 ) -> None:
     """Write training data: each query row, with its features as they were at its time."""
     from muntin.planner import build, load
@@ -64,28 +69,43 @@ def simulate(
     check_table_path(out, [*others, *(path for given in paths.values() for path in given)])
     plan = build(load(file), labels=True)
     with open_rejects(rejects) as rejected, Shelf(budget // 4) as shelf:
-        history = History(plan, paths, Period.parse(since, until), rejected)
+        given, period = fleet_jobs.events_of(plan, paths, broker), Period.parse(since, until)
         table = Table(plan, Queries(queries, time, unit, format, tz), shelf, _names(features), sample)
-        rows = write_table(run(history, table, budget), out)
+        if broker and not local:
+            if (frames := fleet_jobs.simulate(broker, share, job, table, given, period, rejected, shelf)) is None:
+                return
+        elif share or job:
+            raise InputError("--share and --job divide a simulation on the fleet: give --broker, and not --local")
+        else:
+            frames = run(History(plan, given, period, rejected), table, budget)
+        rows = write_table(frames, out)
     print(f"Wrote {rows:,} rows with {len(table.request.names):,} features to {out}")
 
 
 def replay(
     file: File,
     events: Events,
-    state: State,
+    state: OptionalState = None,
+    broker: OptionalBroker = None,
     since: Since = None,
     until: Until = None,
     replace: Annotated[bool, Option("--replace", help="Rebuild from this history alone; drop what is held.")] = False,
     rejects: Rejects = None,
     memory: Memory = DEFAULT_MEMORY,
+    partitions: fleet_jobs.Partitions = None,
 ) -> None:
-    """Fill a store from history. Running it again adds nothing twice."""
+    """Fill a store, or a fleet, from history. Running it again adds nothing twice."""
     from muntin import embedded
 
     paths, plan = event_paths(events), load_plan(file)
+    if not (state and fleet_jobs.reads_topics(paths)):
+        exactly_one(state=state, broker=broker)
+    given = fleet_jobs.events_of(plan, paths, broker, dead_letters=True)
+    if state is None:
+        fleet_jobs.replay(str(broker), plan, given, since, until, rejects, memory, partitions, replace)
+        return
     done = embedded.replay(
-        plan, state, paths, since=since, until=until, replace=replace, rejects=rejects, memory=memory
+        plan, state, given, since=since, until=until, replace=replace, rejects=rejects, memory=memory
     )
     print(f"Added {done.added:,} events to {state}")
     if done.filled:
@@ -120,19 +140,34 @@ def get(
         print(f"{name:<{max(map(len, values))}}  {msgspec.json.encode(value).decode()}")
 
 
-def export(file: File, state: State, out: Out, at: At = None, features: Features = None) -> None:
+def export(
+    file: File,
+    out: Out,
+    state: OptionalState = None,
+    broker: OptionalBroker = None,
+    at: At = None,
+    features: Features = None,
+) -> None:
     """Write every entity's current features to a file."""
     from muntin.replay.files import check_table_path
 
+    exactly_one(state=state, broker=broker)
     check_table_path(out, [file])
-    with _existing_store(load_plan(file), state) as store:
-        rows = store.export(out, _names(features), at)
+    if state is None:
+        rows = fleet_jobs.export(str(broker), load_plan(file), out, _names(features), at)
+    else:
+        with _existing_store(load_plan(file), state) as store:
+            rows = store.export(out, _names(features), at)
     print(f"Wrote {rows:,} entities to {out}")
 
 
-def erase(file: File, entity: Entity, state: State) -> None:
+def erase(file: File, entity: Entity, state: OptionalState = None, broker: OptionalBroker = None) -> None:
     """Remove an entity from the state for good. A later replay does not bring it back."""
+    exactly_one(state=state, broker=broker)
     key = dict(pairs(entity or (), "KEY=VALUE"))
+    if state is None:
+        fleet_jobs.erase(str(broker), load_plan(file), key)
+        return
     with _existing_store(load_plan(file), state) as store:
         store.erase(key)
     print(f"Erased {' '.join(entity or ())} from {state}")

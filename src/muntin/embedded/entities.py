@@ -111,12 +111,11 @@ def erase(specs: Collection[StateSpec], engine: Engine, entity: Mapping[str, Any
     for spec in states_of(specs, entity):
         types = tuple(spec.key_types)
         parts = {at: convert(entity[name], types[at]) for at, name in enumerate(spec.keys) if name in entity}
-        rows = found.setdefault((spec.keys, types), set())
-        if len(parts) == len(spec.keys):
-            rows.add(tuple(parts.values()))
-            continue
-        for frame in engine.entities(spec.id):
-            rows.update(frame.filter(pl.nth(at) == pl.lit(value) for at, value in parts.items()).rows())
+        own = tuple(spec.keys[at] for at in parts), tuple(types[at] for at in parts)
+        found.setdefault(own, set()).add(tuple(parts.values()))
+        for frame in engine.entities(spec.id) if len(parts) < len(spec.keys) else ():
+            wider = frame.filter(pl.nth(at) == pl.lit(value) for at, value in parts.items())
+            found.setdefault((spec.keys, types), set()).update(wider.rows())
     for (names, types), rows in found.items():
         if rows:
             engine.erase(names, Keys.from_rows(list(rows), types), until)

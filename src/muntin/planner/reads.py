@@ -21,11 +21,12 @@ from muntin.columns import DTYPES, TIME
 from muntin.errors import InputError
 from muntin.features.measures import Measure
 from muntin.inputs import convert
+from muntin.planner.plan import Feature
 from muntin.state.keys import Keys
 from muntin.state.spec import StateSpec
 
 if TYPE_CHECKING:
-    from muntin.planner.plan import Feature, Plan
+    from muntin.planner.plan import Plan
     from muntin.planner.request import Request
     from muntin.state.engine import Engine
 
@@ -41,14 +42,14 @@ class Reading:
     keys: tuple[str, ...]
     probes: dict[str, str] = field(default_factory=dict)
     """The query column for each probed expression."""
-    features: list["Feature"] = field(default_factory=list)
+    features: list[Feature] = field(default_factory=list)
 
     @property
     def measures(self) -> list[Measure]:
         return list(dict.fromkeys(feature.measure for feature in self.features))
 
 
-def readings(features: Iterable["Feature"]) -> list[Reading]:
+def readings(features: Iterable[Feature]) -> list[Reading]:
     """Group features into as few readings as possible. A state has several if it is read under several roles."""
     found: dict[tuple[str, tuple[str, ...]], list[Reading]] = {}
     for feature in features:

@@ -1,0 +1,110 @@
+"""`NAME=kafka:TOPIC`: the committed records that a topic holds, as a source's history."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from muntin.columns import TIME
+from muntin.errors import InputError
+from muntin.inputs import Rejects, Shape, read_events
+from muntin.inputs.pieces import Fault, Piece
+from muntin.planner import Plan
+from muntin.replay.history import Extent
+from muntin.topics import dead_letters
+from muntin.topics.cluster import Cluster, Sender, patiently
+from muntin.topics.dead_letters import DeadLetter
+from muntin.topics.records import Taken, dead_letter, decode
+from muntin.topics.resending import repeats
+
+log = logging.getLogger(__name__)
+
+PREFIX = "kafka:"
+_CHUNK_BYTES = 16 << 20
+
+
+@dataclass
+class TopicHistory:
+    """A source's events, for `History`. A bad record cannot be mended in a topic, so it is reported and passed."""
+
+    cluster: Cluster
+    pipeline: str
+    topic: str
+    ranges: dict[int, tuple[int, int]]
+    """The offsets to read in each partition. They are fixed beforehand, since producers may keep writing."""
+    files: list[str] = field(default_factory=list)
+    """Older history. The files own the times up to their newest event, and the topic the rest."""
+    dead_letters: bool = False
+    """Whether bad records go to the dead-letter topic. Only a job that builds state writes to Kafka."""
+
+    @classmethod
+    def of(cls, cluster: Cluster, pipeline: str, topic: str) -> "TopicHistory":
+        if not topic or not (ranges := cluster.bounds(topic)):
+            raise InputError(f"there is no topic {topic!r} at {cluster.broker.servers}")
+        return cls(cluster, pipeline, topic, ranges)
+
+    def __call__(self, shape: Shape, *, columns: Iterable[str], rejects: Rejects | None) -> Iterator[pl.DataFrame]:
+        older: Extent | None = None
+        for frame in read_events(shape, self.files, columns=columns, rejects=rejects) if self.files else ():
+            older = Extent.of(frame).join(older)
+            yield frame
+        for frame in self._frames(shape, columns, rejects):
+            yield frame.filter(pl.col(TIME) > older.last) if older and not shape.key else frame
+
+    def _frames(self, shape: Shape, columns: Iterable[str], rejects: Rejects | None) -> Iterator[pl.DataFrame]:
+        starts = {partition: start for partition, (start, _) in self.ranges.items()}
+        copies = repeats(self.cluster, self.pipeline, self.topic, starts)
+        first, count = None, 0
+        for taken in self._chunks():
+            decoded = patiently(partial(decode, shape, taken, columns))
+            if letters := [dead_letter(shape.name, taken.messages[index], cause) for index, cause in decoded.bad]:
+                self._set_aside(letters, rejects)
+                first, count = first or letters[0], count + len(letters)
+            yield decoded.frame.filter(~np.isin(taken.origins[decoded.rows], copies))
+        if first:
+            places = [dead_letters.topic_name(self.pipeline)] * self.dead_letters + [str(rejects and rejects.path)]
+            kept = " and ".join(places if rejects else places[:-1])
+            where = f"They are in {kept}" if kept else "--rejects PATH keeps them"
+            log.warning(f"left out {count:,} bad records, such as {first.origin}: {first.cause}. {where}")
+
+    def _chunks(self) -> Iterator[Taken]:
+        pieces, size = [], 0
+        for messages in self.cluster.read(self.topic, self.ranges):
+            pieces.append(Taken.of(messages))
+            size += sum(map(len, messages)) + 100 * len(messages)
+            if size >= _CHUNK_BYTES:
+                yield Taken.join(pieces)
+                pieces, size = [], 0
+        if pieces:
+            yield Taken.join(pieces)
+
+    def _set_aside(self, letters: list[DeadLetter], rejects: Rejects | None) -> None:
+        if rejects:
+            for letter in letters:
+                origin, record = f"{letter.topic}[{letter.partition}]", {letter.offset: letter.value}.get
+                piece = Piece({}, np.empty(0, np.int64), origin=origin, counts="offset", record=record)
+                rejects.write(letter.source, piece, [Fault(letter.offset, None, letter.cause)])
+        if self.dead_letters:
+            self.cluster.ensure(dead_letters.topic_name(self.pipeline), 1, dead_letters.CONFIG)
+            sender = Sender(self.cluster.broker)
+            for letter in letters:
+                dead_letters.send(sender, self.pipeline, letter)
+            sender.flush()
+
+
+def feeds(cluster: Cluster, plan: Plan, paths: Mapping[str, list[str]], dead_letters: bool = False) -> dict[str, Any]:
+    """The values of `--events` as `History` takes them: paths as they are, and a `TopicHistory` for a topic."""
+    events: dict[str, Any] = dict(paths)
+    for source, given in paths.items():
+        plan.columns(source)  # refuses an unknown source
+        topics = {path.removeprefix(PREFIX) for path in given if path.startswith(PREFIX)}
+        if len(topics) > 1:
+            raise InputError(f"the history of {source!r} can come from one topic, not {len(topics)}")
+        for topic in topics:
+            events[source] = feed = TopicHistory.of(cluster, plan.name, topic)
+            feed.files, feed.dead_letters = [path for path in given if not path.startswith(PREFIX)], dead_letters
+    return events

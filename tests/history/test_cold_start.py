@@ -1,0 +1,153 @@
+"""`muntin replay --broker`, with real workers."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.fleet import admin
+from tests.fleet.payments import DECLARATION, GROUPS, PIPELINE, ROWS, SOURCE, Payments
+from tests.history import faulty
+from tests.history.support import from_topic, generations, meanwhile, write
+from tests.support import oracle as o
+from tests.support.fleet import ROOT
+
+WITH_IDS = DECLARATION.replace('"amount": int}', '"amount": int, "id": int}, id="id"')
+QUARTER = 'quarter = payments.by("user").aggregate(largest=mt.max("amount").over("90d"))\n'
+WITH_QUARTER = SOURCE + GROUPS + QUARTER + PIPELINE.replace("[user,", "[quarter, user,")
+
+
+@pytest.fixture
+def fleet(broker, tmp_path):
+    with Payments(broker, tmp_path) as payments:
+        yield payments
+
+
+def in_order(events):
+    return sorted(events, key=lambda event: event["ts"])
+
+
+def archive(fleet, name, events):
+    return "--events", f"payments={write(fleet.directory / name, events)}", "--broker", fleet.broker
+
+
+def test_files_hand_over_at_their_cutover_to_workers_that_were_already_running(fleet, muntin):
+    events = in_order(fleet.make(600))
+    fleet.send("payments", events[300:])
+    worker = fleet.start().ready()
+    fleet.make(10)
+    fleet.events += events
+    with meanwhile(lambda: fleet.pay(5)):
+        said = muntin("replay", fleet.file, *archive(fleet, "old.jsonl", events[:400]))
+    assert f"Sent 400 events to muntin.{fleet.name}.g2" in said
+    assert generations(fleet)[1].cutovers == {"payments": events[399]["ts"] * 1000 + 1}
+    fleet.check(worker)
+
+    assert "nothing was added" in muntin("replay", fleet.file, *archive(fleet, "copy.jsonl", events[399::-1]))
+    assert "--replace" in muntin("replay", fleet.file, *archive(fleet, "part.jsonl", events[200:400]), status=1)
+    assert len(generations(fleet)) == 2
+    fleet.pay()
+    fleet.check(worker)
+
+
+def test_a_topic_hands_over_at_its_end_offsets_though_the_command_and_a_worker_are_killed(broker, tmp_path, muntin):
+    with Payments(broker, tmp_path, WITH_IDS) as fleet:
+        history = [event | {"id": number} for number, event in enumerate(fleet.make(500))]
+        fleet.send("payments", history)
+        fleet.events += history
+        command = [sys.executable, *faulty.program("between installs", tmp_path), "replay", fleet.file]
+        killed = subprocess.run([*command, *from_topic(fleet), "--partitions", "2"], cwd=ROOT, check=False)
+        assert killed.returncode == -signal.SIGKILL
+        fleet.send("payments", history[-5:])
+        fleet.events += (later := [event | {"id": -1} for event in fleet.make(5)])
+        fleet.send("payments", later)
+
+        assert fleet.start(program=faulty.program("after staging a part", tmp_path)).wait() == -signal.SIGKILL
+        worker = fleet.start()
+        worker.until(lambda: sorted(worker.metric("muntin_partition_ready")) == [0, 1], "half of the history")
+        status, text = worker.call("/v1/features", {"rows": ROWS, "at": fleet.at})
+        assert (status, "loading history" in text) == (503, True)
+
+        assert "Sent 500 events" in muntin("replay", fleet.file, *from_topic(fleet))
+        assert "nothing was added" in muntin("replay", fleet.file, *from_topic(fleet))
+        assert len(generations(fleet)) == 1
+        fleet.check(worker)
+
+
+def test_a_90_day_feature_is_added_while_the_old_declaration_keeps_serving(fleet, muntin):
+    def largest(events):
+        group = o.Group(events, "user", unit="ms", largest=o.max("amount").over("90d"))
+        return [group.at(row, fleet.at) for row in ROWS]
+
+    days = [event | {"ts": event["ts"] - 60 * 86_400_000, "amount": 1000 + event["amount"]} for event in fleet.make(10)]
+    fleet.send("payments", days)
+    fleet.events += days
+    fleet.pay(300)
+    old, longer = fleet.start(), fleet.declare(WITH_QUARTER)
+    fleet.check(old)
+    refused = fleet.start(file=longer)
+    assert refused.wait() == 1
+    assert "largest_90d" in refused.log()
+
+    def pay_and_check_the_old():
+        fleet.pay(5)
+        assert old.call("/v1/features", {"rows": ROWS, "at": fleet.at})[0] == 200
+        fleet.check(old)
+
+    with meanwhile(pay_and_check_the_old):
+        assert "when they start" in muntin("replay", longer, *from_topic(fleet))
+        assert "has no worker yet" in muntin("retire", longer, "--broker", fleet.broker, status=1)
+        new = fleet.start(file=longer).ready()
+    old.stop()
+    old = fleet.start(state=old.state)
+    fleet.pay()
+    fleet.check(old)
+    fleet.check(new)
+
+    assert f"Retired muntin.{fleet.name}.g1" in muntin("retire", longer, "--broker", fleet.broker)
+    assert old.wait() == 0
+    fleet.pay()
+    fleet.check(new)
+    assert fleet.get(ROWS, ["largest_90d"], fleet.at, new) == largest(fleet.events) != largest(fleet.events[10:])
+
+
+def test_two_declarations_in_one_generation_serve_right_values_or_refuse(fleet):
+    """The new one renames a feature, adds a derived one and drops `largest_90d`, which needs no replay."""
+    old = fleet.start(file=fleet.declare(WITH_QUARTER))
+    fleet.pay()
+    fleet.check(old)
+    changed = DECLARATION.replace("[user,", '[mt.Derived(double="2 * spend_1h"), again, user,')
+    again = 'again = payments.by("user").aggregate(renamed=mt.count().over("1h"))\npipeline ='
+    with meanwhile(lambda: fleet.pay(5)):
+        new = fleet.start(file=fleet.declare(changed.replace("pipeline =", again)))
+        fleet.balanced()
+    fleet.pay()
+    fleet.check(old)
+    fleet.check(new)
+    status, text = old.call("/v1/features", {"rows": ROWS, "features": ["largest_90d"], "at": fleet.at})
+    assert (status >= 400, "largest_90d" in text or "history" in text) == (True, True), text
+
+    old.stop()
+    fleet.pay()
+    fleet.check(new)
+    for row in fleet.get(ROWS, at=fleet.at, worker=new):
+        assert (row["renamed_1h"], row["double"]) == (row["payments_1h"], 2 * row["spend_1h"])
+    assert len(generations(fleet)) == 1
+
+
+def test_a_bad_file_stops_the_replay_before_the_fleet_hears_of_it(fleet, muntin):
+    events = [*fleet.make(20), {"ts": "soon", "user": "u1"}]
+    assert "line 21" in muntin("replay", fleet.file, *archive(fleet, "bad.jsonl", events), status=1)
+    assert generations(fleet) == []
+
+
+def test_until_moves_the_cutover_and_a_possible_gap_is_reported(fleet, muntin):
+    events = in_order(fleet.make(100))
+    fleet.send("payments", events)
+    admin.expire(fleet.broker, fleet.topic("payments"))
+    until = events[60]["ts"] * 1000
+    said = muntin("replay", fleet.file, *archive(fleet, "old.jsonl", events), "--until", o.instant(until).isoformat())
+    assert "Sent 60 events" in said
+    assert "Kafka has deleted records" in said
+    assert generations(fleet)[0].cutovers == {"payments": until}

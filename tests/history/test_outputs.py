@@ -1,0 +1,177 @@
+"""Published groups, replicas, export and erasure, on real workers and the wall clock."""
+
+import json
+import time
+
+import polars as pl
+import pytest
+
+import muntin as mt
+from tests.history.support import write
+from tests.support import kafka
+from tests.support import oracle as o
+from tests.support.fleet import Fleet
+
+DECLARATION = """
+import muntin as mt
+
+clicks = mt.Source("clicks", topic="{name}-clicks", schema={"user": str, "item": int}, time="ts", unit="ms")
+items = mt.Dimension("items", topic="{name}-items", key="item", schema={"item": int, "title": str}, time="ts")
+user = clicks.by("user").aggregate(
+    clicks=mt.count().over("1h", "1d"), top=mt.max("item").over("1d"), seen=mt.frequency("item").over("1d")
+)
+user = user.publish("{name}-values", every="100ms").publish("{name}-sketches", every="100ms", sketches=True)
+pair = clicks.by("user", "item").aggregate(again=mt.count().over("1d"))
+everyone = clicks.by().aggregate(total=mt.count().over("1d")).publish("{name}-totals", every="100ms")
+pipeline = mt.Pipeline("{name}", [user, pair, everyone, items, mt.Derived(earlier="clicks_1d - clicks_1h")])
+"""
+HOUR = 3_600_000
+
+
+def now():
+    return time.time_ns() // 1_000_000
+
+
+class Clicks(Fleet):
+    def __init__(self, broker, directory):
+        super().__init__(broker, directory, DECLARATION)
+        self.events = []
+        self.create_topic("clicks")
+        self.create_topic("items")
+        self.send("items", [{"ts": "2020-01-01T00:00Z", "item": 7, "title": "lamp"}])
+
+    def click(self, *clicks):
+        """Each is a user, an item, and how many milliseconds ago."""
+        self.events += (events := [{"user": user, "item": item, "ts": now() - ago} for user, item, ago in clicks])
+        self.send("clicks", events)
+
+    def records(self, topic="values"):
+        """The values that each user has had, in order."""
+        found = {}
+        for message in kafka.read_topic(self.broker, self.topic(topic)):
+            value = message.value() and json.loads(message.value())
+            found.setdefault(json.loads(message.key()).get("user"), []).append(value)
+        return found
+
+    def published(self, user, values, topic="values"):
+        self.running[0].until(lambda: self.records(topic).get(user, [False])[-1] == values, f"{user} to be {values}")
+
+
+def values(hour, day, top):
+    return {"clicks_1h": hour, "clicks_1d": day, "top_1d": top}
+
+
+@pytest.fixture
+def fleet(broker, tmp_path):
+    with Clicks(broker, tmp_path) as clicks:
+        yield clicks
+
+
+def test_an_entity_is_published_when_it_changes_or_expires_and_not_otherwise(fleet):
+    fleet.click(("idle", 1, 0), ("idle", 2, 2 * HOUR), ("busy", 3, 0), ("gone", 4, 25 * HOUR))
+    worker = fleet.start()
+    fleet.published("idle", values(1, 2, 2))
+    fleet.click(("idle", 9, 30 * HOUR), ("busy", 5, 0))
+    fleet.published("busy", values(2, 2, 5))
+    fleet.published(None, {"total_1d": 4}, "totals")
+
+    # The click must be published before it leaves its window, which on a slow machine needs a wider margin.
+    for margin in (1_500, 6_000, 24_000, 96_000):
+        fleet.click((user := f"fading {margin}", 6, 24 * HOUR - margin))
+        expiry = fleet.events[-1]["ts"] + 24 * HOUR
+        worker.until(lambda expiry=expiry: now() > expiry, "the click to expire")
+        if user in fleet.records():
+            break
+    fleet.published(user, None)
+    assert fleet.records()[user] == [values(0, 1, 6), None]
+
+    worker.kill()
+    fleet.click(("busy", 1, 0))
+    fleet.start()
+    fleet.published("busy", values(3, 3, 5))
+    with mt.Replica(fleet.pipeline, fleet.topic("sketches"), fleet.broker) as replica:
+        since = time.time()
+        fleet.running[0].until(lambda: time.time() - replica.age > since, "every partition to publish again")
+    records = fleet.records()
+    assert (records["idle"], "gone" in records) == ([values(1, 2, 2)], False)
+    assert records["busy"] == [values(1, 1, 3), values(2, 2, 5), values(3, 3, 5)]
+
+
+def test_a_replica_follows_the_sketches_and_its_age_grows_when_the_fleet_stops(fleet):
+    def fresh():
+        since = time.time()
+        worker.until(lambda: time.time() - replica.age > since, "the replica to catch up")
+        group = o.Group(
+            fleet.events, "user", unit="ms", clicks=o.count().over("1h"), seen=o.frequency("item").over("1d")
+        )
+        at = o.instant(now() * 1000)
+        found = replica.get(rows, ["clicks_1h", "seen_1d"], at)
+        assert found == [group.at(row, at) for row in rows] == fleet.get(rows, ["clicks_1h", "seen_1d"], at)
+        return found
+
+    rows = [{"user": user, "item": item} for user in ("ann", "bob", "nobody") for item in range(6)]
+    fleet.click(*(("ann" if n % 3 else "bob", n % 5, n * 7 * 60_000) for n in range(150)))
+    worker = fleet.start()
+    with mt.Replica(fleet.pipeline, fleet.topic("sketches"), fleet.broker, timeout=180) as replica:
+        assert fresh()[5]["seen_1d"] == 0
+        fleet.click(("ann", 5, 0))
+        assert fresh()[5]["seen_1d"] == 1
+        assert replica.get(rows[5:6], ["earlier"]) == fleet.get(rows[5:6], ["earlier"])
+        with pytest.raises(mt.InputError, match="'again_1d' is not of the group"):
+            replica.get(rows, ["again_1d"])
+        worker.kill()
+        stopped = time.time()
+        found = replica.get(rows[5:6])
+        assert found[0]["seen_1d"] == 1
+        assert replica.age >= found.lag_seconds > 0
+        assert time.time() - stopped <= replica.age
+    with pytest.raises(mt.InputError, match="sketches=True"):
+        mt.Replica(fleet.pipeline, fleet.topic("values"), fleet.broker)
+
+
+def test_an_erased_user_leaves_state_outputs_disk_and_changelog_and_no_replay_brings_them_back(fleet, muntin):
+    def export():
+        muntin("export", fleet.file, "--broker", fleet.broker, "--out", out := fleet.directory / "out.parquet")
+        rows = pl.read_parquet(out).sort("user", "item").to_dicts()
+        return [{name: value for name, value in row.items() if value is not None} for row in rows]
+
+    def on_disk():
+        return any(name.encode() in path.read_bytes() for path in worker.state.rglob("*") if path.is_file())
+
+    def in_changelog():
+        messages = kafka.read_topic(fleet.broker, f"muntin.{fleet.name}.g1.changelog")
+        latest = {(each.partition(), each.key()): each.value() or b"" for each in messages}
+        return any(name.encode() in value for value in latest.values())
+
+    name = "Zq8Wv3Kx"
+    fleet.click((name, 7, 0), (name, 8, 2 * HOUR), ("kept", 7, 2 * HOUR))
+    worker = fleet.start()
+    fleet.published(name, values(1, 2, 8))
+    shared = [{"total_1d": 3}, {"item": 7, "title": "lamp"}]
+    kept = [{"user": "kept", **values(0, 1, 7), "earlier": 1}, {"user": "kept", "item": 7, "again_1d": 1}]
+    theirs = [{"user": name, **values(1, 2, 8), "earlier": 1}]
+    assert export() == [*shared, *theirs, *({"user": name, "item": item, "again_1d": 1} for item in (7, 8)), *kept]
+    worker.until(lambda: on_disk() and in_changelog(), "a checkpoint")
+
+    assert "Erased" in muntin("erase", fleet.file, f"user={name}", "--broker", fleet.broker)
+    assert (on_disk(), in_changelog()) == (False, False)
+    fleet.published(name, None)
+    fleet.click((name, 9, HOUR))
+    fleet.settle()
+    shared[0] = {"total_1d": 4}
+    assert export() == [*shared, *kept]
+
+    # The file's part comes over the replay topic, and the rest from the source topic, through intake.
+    older = write(fleet.directory / "older.jsonl", fleet.events[1:3])
+    muntin("replay", fleet.file, "--events", f"clicks={older}", "--broker", fleet.broker)
+    assert export() == [*shared, *kept]
+    assert not any(
+        name.encode() in each.value() for each in kafka.read_topic(fleet.broker, f"muntin.{fleet.name}.g2.replay")
+    )
+    fleet.click((name, 3, 0))
+    fleet.published(name, values(1, 1, 3))
+
+    worker.stop()
+    assert "until a worker starts" in muntin("erase", fleet.file, "user=kept", "--broker", fleet.broker)
+    fleet.start(state=worker.state)
+    assert fleet.get([{"user": "kept", "item": 7}], ["clicks_1d", "again_1d"]) == [{"clicks_1d": 0, "again_1d": 0}]
