@@ -54,7 +54,7 @@ class Keys:
         """The first `len(types)` parts of each key."""
         cursor = self.rows.starts.copy()
         parts = {name: decode(self.rows.words, cursor, kind) for name, kind in zip(names, types, strict=True)}
-        return pl.DataFrame(parts, height=len(self))
+        return pl.DataFrame(parts or None, height=len(self))
 
     def take(self, rows: Ints) -> "Keys":
         return Keys(self.rows.take(rows), self.hashes[rows], self.types)
