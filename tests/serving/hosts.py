@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import http.client
+import http.server
 import json
 import threading
 from typing import NamedTuple
@@ -39,6 +40,28 @@ def hosted(backend, **settings):
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
+
+
+@contextlib.contextmanager
+def forwarded(url):
+    """Another port that leads to the same server, as a tunnel does."""
+
+    class Forward(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0))) or None
+            response = call(url + self.path, body, **self.headers)
+            self.send_response_only(response.status)
+            self.end_headers()
+            self.wfile.write(response.body)
+
+        do_GET = do_POST
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Forward) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 class Response(NamedTuple):

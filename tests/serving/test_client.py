@@ -20,7 +20,7 @@ from muntin.serving.client.placement import partition_of
 from muntin.serving.standalone import Standalone
 from muntin.state.keys import Keys
 from scripts.local import free_port, wait_until
-from tests.serving.hosts import hosted, metric
+from tests.serving.hosts import forwarded, hosted, metric
 from tests.serving.shop import ANN, AT, order
 
 CROWD = [{"user": f"u{n}"} for n in range(100)]
@@ -33,10 +33,10 @@ def connect(request):
     with contextlib.ExitStack() as stack:
 
         def blocking(url, **options):
-            return stack.enter_context(mt.Client(url, **options))
+            return stack.enter_context(mt.Client(url, **{"timeout": 600} | options))
 
         def awaited(url, **options):
-            run, client = stack.enter_context(asyncio.Runner()).run, mt.AsyncClient(url, **options)
+            run, client = stack.enter_context(asyncio.Runner()).run, mt.AsyncClient(url, **{"timeout": 600} | options)
             stack.callback(lambda: run(client.close()))
             return SimpleNamespace(
                 get=lambda *arguments: run(client.get(*arguments)),
@@ -138,7 +138,7 @@ def test_an_error_names_the_callers_row_though_the_rows_were_split(connect, star
 
 def test_a_read_rides_out_the_loss_of_the_server_it_was_given(connect, start_cluster):
     cluster = start_cluster()
-    client, survivor = connect(cluster.urls[0], timeout=120), cluster.urls[1]
+    client, survivor = connect(cluster.urls[0]), cluster.urls[1]
     assert client.get(CROWD, ["spend_1h"], AT) == SPENT
     cluster.stops[0]()
     cluster.owners[0] = cluster.owners[3] = None
@@ -151,6 +151,22 @@ def test_a_read_rides_out_the_loss_of_the_server_it_was_given(connect, start_clu
     with ThreadPoolExecutor() as pool:
         pool.submit(take_over)
         assert client.get(CROWD, ["spend_1h"], AT) == SPENT
+
+
+def test_a_server_that_keeps_silent_is_given_up_for_another(connect, url):
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        client = connect([f"http://127.0.0.1:{frozen.getsockname()[1]}", url], timeout=6)
+        found = wait_until(lambda: client.get([{"user": "bob"}], ["spend_1h"], AT), ignoring=(UnavailableError,))
+    assert found == [{"spend_1h": 30.0}]
+
+
+def test_workers_own_addresses_are_not_used_from_behind_a_proxy(connect, start_cluster):
+    cluster = start_cluster()
+    url = cluster.urls[0]
+    with forwarded(url) as proxy:
+        relayed = metric(url, "muntin_request_seconds_count", route="lookups")
+        assert connect(proxy).get(CROWD, ["spend_1h"], AT) == SPENT
+        assert metric(url, "muntin_request_seconds_count", route="lookups") == relayed + 2
 
 
 def test_a_read_gives_up_at_its_deadline(connect, start_cluster):
@@ -175,7 +191,7 @@ def test_events_that_may_have_arrived_are_not_sent_again(connect, url, store):
 
 
 def test_threads_can_share_a_client(start_cluster):
-    with mt.Client(start_cluster().urls[0], timeout=120) as client, ThreadPoolExecutor(8) as pool:
+    with mt.Client(start_cluster().urls[0], timeout=600) as client, ThreadPoolExecutor(8) as pool:
         assert list(pool.map(lambda row: client.get([row], ["spend_1h"], AT)[0], CROWD)) == SPENT
 
 

@@ -25,6 +25,14 @@ def test_values_of_every_type_survive_the_hop_between_servers(start_cluster):
     assert wire.unpack(call(f"{cluster.urls[0]}/v1/features", asked, Accept=wire.MSGPACK).body)["rows"] == [ANN]
 
 
+def test_a_sum_past_64_bits_stays_exact_between_servers_and_in_both_encodings(start_cluster):
+    cluster = start_cluster(more=[order(seconds, "rich", units=2**63 - 1) for seconds in (1, 2, 3)])
+    cluster.owners[:] = [cluster.urls[1]] * 6
+    url, asked = f"{cluster.urls[0]}/v1/features", CROWD | {"rows": [{"user": "rich"}], "features": ["units_1h"]}
+    packed = wire.unpack(call(url, asked, Accept=wire.MSGPACK).body)
+    assert call(url, asked).json["rows"] == packed["rows"] == [{"units_1h": 3 * (2**63 - 1)}]
+
+
 def test_each_other_owner_is_asked_once_however_many_partitions_it_has(start_cluster):
     url = start_cluster().urls[0]
     before = metric(url, "muntin_request_seconds_count", route="lookups")

@@ -1,8 +1,11 @@
+import asyncio
 import gzip
 import json
 import re
 import socket
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
@@ -13,7 +16,8 @@ from muntin.serving import wire
 from muntin.serving.http import application
 from muntin.serving.settings import Settings
 from muntin.serving.standalone import Standalone
-from tests.serving.hosts import call, metric
+from scripts.local import wait_until
+from tests.serving.hosts import call, hosted, metric
 from tests.serving.shop import ANN, AT, order
 from tests.support.programs import require
 
@@ -134,6 +138,28 @@ def test_the_most_rows_are_answered_and_one_more_is_a_413(url):
     assert call(f"{url}/v1/features", asked).json["rows"] == [{"spend_1h": 30.0}] * wire.MAX_ROWS
     response = call(f"{url}/v1/features", asked | {"rows": [{"user": "ann"}] * (wire.MAX_ROWS + 1)})
     assert (response.status, response.json["kind"]) == (413, "too_large")
+
+
+def test_reads_large_and_small_do_not_wait_behind_ingest(store):
+    released, arrived = threading.Event(), []
+
+    class Stalled(Standalone):
+        async def ingest(self, source, body):
+            arrived.append(body)
+            await asyncio.to_thread(released.wait)
+            return await super().ingest(source, body)
+
+    with hosted(Stalled(store)) as url, ThreadPoolExecutor(40) as pool:
+        try:
+            posts = [pool.submit(call, f"{url}/v1/events/orders", order(5, "cy")) for _ in range(40)]
+            wait_until(lambda: len(arrived) == 40, "more posts than asyncio has threads")
+            for count in (1, 1000):
+                asked = ASK | {"features": ["spend_1h"], "rows": [{"user": "ann"}] * count}
+                assert call(f"{url}/v1/features", asked).json["rows"] == [{"spend_1h": 30.0}] * count
+        finally:
+            released.set()
+        assert {post.result().status for post in posts} == {200}
+        assert orders_of(url, "cy") == 40
 
 
 def test_metrics_count_nulls_overflows_and_errors_under_bounded_labels(url):

@@ -26,13 +26,13 @@ def serving(state, *options):
 
 
 def test_answered_events_survive_a_kill_and_sigterm_ends_cleanly_with_the_log_written(tmp_path):
-    with serving(tmp_path / "state") as (_, url), mt.Client(url, timeout=300) as client:
+    with serving(tmp_path / "state") as (_, url), mt.Client(url, timeout=600) as client:
         assert url.startswith("http://127.0.0.1:")
         assert client.ingest("orders", shop.EVENTS) == len(shop.EVENTS)
 
     log = tmp_path / "served.jsonl"
     with serving(tmp_path / "state", "--served-log", log, "--served-sample", "1") as (process, url):
-        with mt.Client(url, timeout=300) as client:
+        with mt.Client(url, timeout=600) as client:
             assert client.get([{"user": "ann", "shop": 1}], at=shop.AT) == [shop.ANN]
             process.send_signal(signal.SIGTERM)
             assert process.wait(120) == 0

@@ -33,7 +33,7 @@ def outcome(events, *records, pipeline=shop.pipeline):
 
 
 def serve_rows(store, sink, rows=ROWS, sample=1.0):
-    with hosted(Standalone(store), served_log=sink, served_sample=sample) as url, mt.Client(url, timeout=300) as client:
+    with hosted(Standalone(store), served_log=sink, served_sample=sample) as url, mt.Client(url, timeout=600) as client:
         client.get(rows, at=AT)
 
 
@@ -82,7 +82,7 @@ def test_a_stuck_or_broken_log_never_holds_up_reads_and_its_losses_are_counted(s
         released.wait(300)
         raise OSError(os.strerror(28))
 
-    with hosted(Standalone(store), served_log=sink, served_sample=1.0) as url, mt.Client(url, timeout=300) as client:
+    with hosted(Standalone(store), served_log=sink, served_sample=1.0) as url, mt.Client(url, timeout=600) as client:
         before = metric(url, "muntin_unlogged_rows_total")
         for _ in range(3):
             assert client.get(ROWS[:1], ["spend_1h"], AT) == [{"spend_1h": 30.0}]

@@ -10,6 +10,7 @@ from typer import Exit, Option
 from muntin.cli.fleet_jobs import events_of
 from muntin.cli.options import Events, File, Json, Memory, OptionalBroker, event_paths
 from muntin.cli.serve import log_topic
+from muntin.errors import InputError
 from muntin.sizes import DEFAULT_MEMORY
 
 if TYPE_CHECKING:
@@ -37,9 +38,12 @@ def verify(
     from muntin.planner import build, load
     from muntin.serving import served, verify, wire
 
+    paths = event_paths(events)
+    if any("-" in given for given in paths.values()):
+        raise InputError("verify reads the history twice, so it cannot come from standard input")
     records = served.parse(record for log in served_log for record in _records(log, broker))
     pipeline = load(file)
-    history = events_of(build(pipeline), event_paths(events), broker)
+    history = events_of(build(pipeline), paths, broker)
     verdict = verify.verify(pipeline, history, records, parse_duration(delay), memory)
     print(wire.to_json(verdict).decode() if json else "\n".join(_report(verdict)))
     if verdict.disagreements:

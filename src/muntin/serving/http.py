@@ -17,7 +17,7 @@ from muntin.inputs import parse_instant
 from muntin.planner.reads import Reader, feature_names
 from muntin.serving import describe, gather, guard, metrics, wire
 from muntin.serving.backend import Backend
-from muntin.serving.local import by_size
+from muntin.serving.local import aside, by_size, warm_up
 from muntin.serving.secrets import redact
 from muntin.serving.served import ServedLog
 from muntin.serving.settings import Settings
@@ -64,6 +64,7 @@ def application(backend: Backend, settings: Settings) -> web.Application:
     app.router.add_get("/readyz", api.readiness, name="readyz")
     for path, (name, content_type) in _FILES.items():
         app.router.add_get(path, _file(name, content_type))
+    app.on_startup.append(api.start)
     app.on_cleanup.append(api.close)
     return app
 
@@ -76,6 +77,9 @@ class _Api:
         self._values = metrics.Values(plan.outputs)
         self._registry = metrics.registry(backend, self._values)
         self._log = settings.served_log and ServedLog(plan.name, settings.served_log, settings.served_sample)
+
+    async def start(self, app: web.Application) -> None:
+        self._warm = aside(warm_up, self._backend.plan)
 
     async def close(self, app: web.Application) -> None:
         await self._gatherer.close()
@@ -142,7 +146,7 @@ class _Api:
         return _reply(request, wire.Topology(port, describe.routes(self._backend)))
 
     async def catalog(self, request: web.Request) -> web.Response:
-        return _reply(request, await asyncio.to_thread(describe.catalog, self._backend.plan))
+        return _reply(request, await aside(describe.catalog, self._backend.plan))
 
     async def status(self, request: web.Request) -> web.Response:
         ready, partitions = self._backend.ready(), await self._gatherer.partitions()
@@ -152,13 +156,14 @@ class _Api:
         return _reply(request, describe.held(self._backend))
 
     async def metrics(self, request: web.Request) -> web.Response:
-        text = await asyncio.to_thread(generate_latest, self._registry)
+        text = await aside(generate_latest, self._registry)
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def health(self, request: web.Request) -> web.Response:
         return _reply(request, {"status": "alive"})
 
     async def readiness(self, request: web.Request) -> web.Response:
+        await asyncio.shield(self._warm)
         if not self._backend.ready():
             raise UnavailableError("this worker is waiting for its partitions, or restoring them")
         return _reply(request, {"status": "ready"})
@@ -176,7 +181,8 @@ def _file(name: str, content_type: str) -> Handler:
 
 async def _body(request: web.Request, limit: int) -> bytes:
     """Refuse a declared length before reading any of it, and a chunked or compressed body once it passes the limit."""
-    chunks, size = [], 0
+    chunks: list[bytes] = []
+    size = 0
     while max(size, request.content_length or 0) <= limit:
         if request.content.at_eof():
             return b"".join(chunks)

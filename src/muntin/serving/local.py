@@ -6,6 +6,7 @@ event loop share their calls: none waits for company, and the busier the server,
 
 import asyncio
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
@@ -14,13 +15,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from muntin.errors import UnavailableError
-from muntin.planner.reads import Answer, Lookup, answer
+from muntin.planner import Plan
+from muntin.planner.reads import Answer, Lookup, Reader, answer
 from muntin.serving.backend import Backend, Shard
 from muntin.state.engine import Engine
+from muntin.state.storage import MemoryStorage
 
 T = TypeVar("T")
 
 _SMALL = 64
+_THREADS = ThreadPoolExecutor(4, "read")
+_ANY_VALUE = {"str": "", "int": 0, "float": 0.0, "bool": False, "datetime": "2000-01-01"}
 
 
 class Answers(Struct):
@@ -30,9 +35,22 @@ class Answers(Struct):
     lag_seconds: float
 
 
+def aside(work: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+    """Work on a thread that ingest never uses, so that no read queues behind it."""
+    return asyncio.wrap_future(_THREADS.submit(work, *arguments))
+
+
 async def by_size(rows: int, work: Callable[..., T], *arguments: Any) -> T:
     """Small work is quicker done than handed to a thread. Large work must not hold up other requests."""
-    return work(*arguments) if rows <= _SMALL else await asyncio.to_thread(work, *arguments)
+    return work(*arguments) if rows <= _SMALL else await aside(work, *arguments)
+
+
+def warm_up(plan: Plan) -> None:
+    """Load or compile the kernels that reads use, so that the first request does not stop the event loop for it."""
+    engine = Engine(MemoryStorage(), plan.states.values())
+    row = {name: _ANY_VALUE.get(kind or "") for name, kind in plan.request().columns.items()}
+    for lookup in Reader(plan, lambda state: 2).prepare([row], None, 0).lookups:
+        answer(engine, lookup)
 
 
 class LocalReads:

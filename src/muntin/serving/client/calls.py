@@ -20,7 +20,6 @@ from muntin.serving.settings import check_token
 CONNECT_SECONDS = 2.0
 _TOPOLOGY_SECONDS = 5.0
 _AVOID_SECONDS = 30.0
-_FIRST_PATIENCE_SECONDS = 2.0
 
 Row = Mapping[str, Any]
 Events = bytes | Iterable[Row]
@@ -66,7 +65,8 @@ class Calls:
         self._timeout = timeout
         self._routes: list[wire.Route] = []
         self._routes_until = 0.0
-        self._entry: str | None = None
+        self._reached = False
+        self._entry = self._seeds[0]
         """The server that gave the routes."""
         self._avoid_until: dict[str, float] = {}
 
@@ -75,7 +75,7 @@ class Calls:
             raise InputError("rows is a list of dicts, one for each query: write [{...}]")
         names = [features] if isinstance(features, str) else None if features is None else list(features)
         rows = list(rows)
-        deadline, patience, pause = time.monotonic() + self._timeout, _FIRST_PATIENCE_SECONDS, 0.02
+        deadline, patience, pause = time.monotonic() + self._timeout, max(self._timeout / 6, 1.0), 0.02
         while True:
             try:
                 if time.monotonic() >= self._routes_until:
@@ -83,7 +83,7 @@ class Calls:
                 return (yield from self._read(rows, names, at, _within(deadline, patience)))
             except UnavailableError as error:
                 self._routes_until = 0.0
-                if self._entry is None:  # Never reached: a wrong URL is likelier than a rebalance.
+                if not self._reached:  # A wrong URL is likelier than a rebalance.
                     raise
                 if time.monotonic() + pause >= deadline:
                     raise UnavailableError(f"no answer within {self._timeout:g} s: {error}") from None
@@ -104,7 +104,8 @@ class Calls:
     def _servers(self) -> list[str]:
         """The given servers, then the ones learnt, with those that failed lately at the end."""
         learnt = (owner for route in self._routes for owner in route.owners if owner)
-        return sorted(dict.fromkeys([*self._seeds, *learnt]), key=self._avoided)
+        now = time.monotonic()
+        return sorted(dict.fromkeys([*self._seeds, *learnt]), key=lambda each: max(self._avoid_until.get(each, 0), now))
 
     def _avoided(self, server: str) -> bool:
         return server in self._avoid_until and self._avoid_until[server] > time.monotonic()
@@ -115,15 +116,14 @@ class Calls:
             raise UnavailableError(f"cannot reach {server}: {reply.cause}")
         if reply.status != 200:
             raise wire.raised(*reply)
+        self._avoid_until.pop(server, None)
         return reply.body
 
     def _learn(self, timeout: float) -> Steps[None]:
         for server in self._servers():
             (reply,) = yield [Request(server, "GET", "/v1/topology", None, timeout)]
-            if isinstance(reply, Reply):
-                break
-            self._avoid_until[server] = time.monotonic() + _AVOID_SECONDS
-            if reply.sent:  # It took all of this attempt's time. The next one starts with another server.
+            if isinstance(reply, Reply) or reply.sent:  # If it kept silent, the next attempt starts with another.
+                self._reached = True
                 break
         try:
             topology = msgspec.msgpack.decode(self._body(server, reply), type=wire.Topology)
@@ -158,7 +158,6 @@ class Calls:
 
     def _share(self, rows: list[Row], names: list[str] | None) -> Mapping[str, Sequence[int]]:
         """Each row goes to the owner of its first entity, which asks other workers for any further ones."""
-        assert self._entry is not None
         route = next((each for each in self._routes if names is None or not each.features.isdisjoint(names)), None)
         if route is None or not rows:
             return {self._entry: range(len(rows))}
