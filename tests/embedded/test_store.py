@@ -159,9 +159,9 @@ def test_an_erased_entity_and_its_pairs_are_gone_and_no_replay_brings_them_back(
         assert store.get(rows, at=at) == erased
         with pytest.raises(mt.InputError, match="did you mean 'user'"):
             store.erase({"usr": "a"})
-    replay(paired, tmp_path, {"payments": history}, replace=True)
+    replay(paired, tmp_path, {"payments": [*history, history[0] | {"shop": 2}]}, replace=True)
     with mt.open(paired, tmp_path) as store:
-        assert store.get(rows, at=at) == erased
+        assert store.get([*rows, {"user": "ann", "shop": 2}], at=at) == [*erased, erased[0]]
 
 
 def test_the_harness_runs_the_engine_on_a_clock_that_the_test_moves():

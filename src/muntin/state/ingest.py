@@ -34,7 +34,7 @@ class Arrivals:
         self._batch = batch = Batch(frame)
         self._keys = keys = Keys.of_batch(spec, frame)
         self._shelves = [shelf for shelf in shelves if shelf.series.live]
-        self._taken = ~erased.cover(spec.keys, keys, batch.times)
+        self._taken = ~erased.cover_batch(spec, frame, keys, batch.times)
         self._ids: tuple[Shelf, Keys, Mask] | None = None
         self.newest, self.late, self.duplicates = int(batch.times.max()), int((batch.times < frontier).sum()), 0
         memory = [shelf for shelf in shelves if shelf.series.ids and shelf.series.ids.type == spec.types.get(ID)]
