@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import redirect_stderr
 from pathlib import Path
+from urllib.request import urlopen
 
 import polars as pl
 import pytest
@@ -13,6 +14,7 @@ import pytest
 from muntin import progress
 from muntin.cli import COMMANDS, main
 from muntin.cli.init import NEXT_COMMANDS
+from scripts.local import free_port, wait_until
 from tests.support import oracle as o
 
 SIMULATE, REPLAY, GET = (each.removeprefix("muntin ") for each in NEXT_COMMANDS[1:4])
@@ -64,6 +66,20 @@ def test_get_gives_the_features_that_the_keys_suffice_for_and_options_come_from_
     assert "Added 123 events to kept" in muntin("replay features.py")
     values = json.loads(muntin("get features.py merchant=books --json"))
     assert values == {"ticket_7d": starter({"merchant": "books"}, AT)["ticket_7d"]}
+
+
+def test_get_asks_the_server_that_init_suggests(muntin):
+    muntin(REPLAY)
+    local, port = muntin(GET), free_port()
+    server = subprocess.Popen([sys.executable, "-m", *shlex.split(NEXT_COMMANDS[-1]), "--port", str(port)])
+    try:
+        url = f"http://127.0.0.1:{port}"
+        wait_until(lambda: urlopen(f"{url}/readyz").close() is None, "the server", ignoring=(OSError,))
+        assert muntin(GET.replace("--state state", f"--url {url}")) == local
+        assert "in use" in muntin(GET, fails=True)
+    finally:
+        server.kill()
+        server.wait()
 
 
 def test_an_erased_user_is_not_exported(muntin):

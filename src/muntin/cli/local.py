@@ -68,7 +68,7 @@ def simulate(
     others = [path for path in (file, queries, rejects) if path]
     check_table_path(out, [*others, *(path for given in paths.values() for path in given)])
     plan = build(load(file), labels=True)
-    with open_rejects(rejects) as rejected, Shelf(budget // 4) as shelf:
+    with open_rejects(rejects) as rejected, Shelf(budget // 8) as shelf:
         given, period = fleet_jobs.events_of(plan, paths, broker), Period.parse(since, until)
         table = Table(plan, Queries(queries, time, unit, format, tz), shelf, _names(features), sample)
         if broker and not local:

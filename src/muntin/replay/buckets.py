@@ -1,8 +1,10 @@
 """Cut more rows than memory holds into pieces that it does hold: by key, and where one key is too big, by time."""
 
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +17,8 @@ from muntin.state.spec import StateSpec
 BUCKETS = 128
 _SLOT = "__slot"
 _TIMES_SAMPLED = 256
+_BUFFER = 128 << 20
+"""Once rows go to disk anyway, holding or cutting more than this at a time saves nothing."""
 
 Kind = int | None
 
@@ -67,7 +71,7 @@ class Buckets:
             item = self._grown(Item(frame.height, size_of(frame), frame), kind)
             self._held.setdefault(spec.id, Piece(spec, {})).items.setdefault(kind, []).append(item)
             self._held_bytes += item.size
-        while self._held_bytes > self._memory:
+        while self._held_bytes > (min(self._memory, _BUFFER) if self._spilled else self._memory):
             self._spill(max(self._held, key=lambda state: self._held[state].size))
 
     def pieces(self, size: int) -> Iterator[Piece]:
@@ -114,8 +118,11 @@ class Buckets:
         keys = list(spec.key_columns)
         # Polars' hash is enough, as no bucket outlives the process. It is also unrelated to the fleet's partitions.
         slots = pl.struct(keys).hash() % BUCKETS if keys else pl.lit(0)
-        for kind in list(piece.items):
-            self._file(self._shelf.join(piece.items.pop(kind)), slots, kind, buckets)
+        for kind, items in piece.items.items():
+            while items:
+                count = max(1, bisect(list(accumulate(item.size for item in items)), _BUFFER))
+                self._file(self._shelf.join(items[:count]), slots, kind, buckets)
+                del items[:count]
 
     def _file(self, frame: pl.DataFrame, slots: pl.Expr | pl.Series, kind: Kind, into: dict[int, Piece]) -> None:
         parts = frame.with_columns(slots.alias(_SLOT)).partition_by(_SLOT, include_key=False, as_dict=True)

@@ -10,7 +10,7 @@ from muntin.logic.runner import Runner, stop
 from muntin.planner import Pipeline, build
 from muntin.replay.coverage import Coverage
 from muntin.replay.emitting import Spool
-from muntin.replay.history import Batches, History, Instant, Period, open_rejects, sources_of
+from muntin.replay.history import Batches, Extent, History, Instant, Period, open_rejects, sources_of
 from muntin.replay.shelf import Shelf
 from muntin.replay.sweeps import Answers, Sweeps
 from muntin.replay.table import Queries, Table
@@ -43,7 +43,7 @@ def simulate(
     """
     plan = build(pipeline, labels=True)
     budget = parse_size(memory)
-    with open_rejects(rejects) as rejected, Shelf(budget // 4) as shelf:
+    with open_rejects(rejects) as rejected, Shelf(budget // 8) as shelf:
         history = History(plan, events, Period.parse(since, until), rejected)
         table = Table(plan, Queries(queries, time, unit, format, tz), shelf, features, sample)
         return pl.concat(run(history, table, budget))
@@ -61,13 +61,12 @@ def run(history: History, table: Table, memory: int, sweeper: Sweeper | None = N
     """Yield the finished rows in order, in at least one frame."""
     plan = table.plan
     states = {reading.state for reading in table.readings}
-    sources = sources_of(plan, states)
-    history.require(sources)
+    history.require(sources_of(plan, states))
     with Shelf() as shelf:
         sweeper = sweeper or Sweeps(plan.states, table.readings, shelf, memory)
         for reading, questions in table.asked():
             sweeper.add_queries(reading, questions)
-        for batches in _batches(history, sources, states, table, shelf):
+        for batches in all_batches(history, states, table.extent, shelf):
             for state, batch in batches.items():
                 if state in states:
                     sweeper.add_events(state, table.needed(state, batch))
@@ -78,14 +77,12 @@ def run(history: History, table: Table, memory: int, sweeper: Sweeper | None = N
     yield from table.rows(coverage)
 
 
-def _batches(history: History, sources: list[str], states: set[str], table: Table, shelf: Shelf) -> Iterator[Batches]:
+def all_batches(history: History, states: set[str], queries: Extent | None, shelf: Shelf) -> Iterator[Batches]:
     """The history's, and then those of users' logic, whose time runs on to the last query or event."""
     plan = history.plan
     if any(plan.sources[name].made_from for state in states for name in plan.fed_by[state]):
         history.spool = Spool(plan, shelf, history.lookup)
-    yield from history.batches(sources)
-    if history.spool and table.extent:
-        until = history.period.narrow(
-            table.extent._replace(last=max([table.extent.last, *history.spool.newest.values()]))
-        )
+    yield from history.batches(sources_of(plan, states))
+    if history.spool and queries:
+        until = history.period.narrow(queries._replace(last=max([queries.last, *history.spool.newest.values()])))
         yield from history.emitted(history.spool, Runner(plan, history.lookup, stop, {}), until.last + 1)
