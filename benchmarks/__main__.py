@@ -4,6 +4,7 @@ import argparse
 import multiprocessing
 import sys
 
+from benchmarks.support import report
 from benchmarks.support.suite import available, run
 
 
@@ -22,6 +23,8 @@ def main() -> None:
         process.join()
         if process.exitcode:
             failed.append(name)
+        if not options.small:
+            report.publish(available())
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
 
 

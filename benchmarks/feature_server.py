@@ -23,6 +23,7 @@ KINDS = ("count", "sum", "min", "max", "mean")
 HOURS = (1, 3, 6, 12, 24, 72, 168)
 FEATURES = [(key, kind, hours) for hours in reversed(HOURS) for kind in KINDS for key in KEYS][:100]
 CLIENTS = 8
+FEAST_ENVIRONMENT = {**peers.NO_TELEMETRY, "PYTHONOPTIMIZE": "1"}  # which turns off its run-time type checks
 
 
 def pipeline() -> mt.Pipeline:
@@ -58,7 +59,9 @@ def measure(run: Run) -> Iterator[Row]:
         ours = timed(server, "/v1/features", bodies)
 
     entities = [{key: [value] for key, value in row.items()} for row in rows]
-    bodies = [json.dumps({"feature_service": "all", "entities": each}).encode() for each in entities]
+    # Naming the features is several times quicker than naming a feature service, which Feast parses for each request.
+    names = [f"{key}:{key}_{kind}_{hours}h" for key, kind, hours in FEATURES]
+    bodies = [json.dumps({"features": names, "entities": each}).encode() for each in entities]
     with feast(run.scratch, frame, asked) as server:
         for body, answer in zip(bodies, answers, strict=False):
             reply = json.loads(server.call("/get-online-features", body))
@@ -71,6 +74,9 @@ def measure(run: Run) -> Iterator[Row]:
     job, peer = "Serving 100 features over 3 entities", "Feast's feature server on Redis"
     yield Row(job, ours[0], peer, theirs[0], goal=2)
     yield Row(f"{job}: p99 with {CLIENTS} clients", ours[1], peer, theirs[1], goal=1)
+    cpu = ours[0].cpu / (ours[0].value * ours[0].wall)
+    yield Row("The server's CPU time for a request", Figure(cpu * 1e6, "µs"), detail=True)
+    yield Row("Estimate: cores for a million such requests a second", Figure(cpu * 1e6, "cores"), detail=True)
 
 
 def finished_values(frame: pl.DataFrame, key: str) -> pl.DataFrame:
@@ -108,7 +114,7 @@ def feast(scratch: Path, frame: pl.DataFrame, asked: pl.DataFrame) -> Iterator[S
         with peers.started("feast", repository, {"redis": f"127.0.0.1:{redis_port}", "tables": tables}) as loader:
             loader.report()
         with running(
-            [*serve, *tuning, "--registry_ttl_sec", 3600], scratch / "feast.log", peers.NO_TELEMETRY
+            [*serve, *tuning, "--registry_ttl_sec", 3600], scratch / "feast.log", FEAST_ENVIRONMENT
         ) as process:
             server = Server(process, port)
             server.await_ready("/health")

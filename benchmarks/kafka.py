@@ -30,19 +30,19 @@ def measure(run: Run) -> Iterator[Row]:
         two, _, _ = workers(2, address, run.scratch / "two", *split(frame))
         best, job = (one, f"{JOB}, one worker") if one.value > two.value else (two, f"{JOB}, two workers")
 
+        cpu = one.cpu / (one.value * one.wall)
+        yield Row("Two workers", two, "one worker on the same cores", one, detail=True)
+        yield Row("A worker's CPU time for an event", Figure(cpu * 1e6, "µs"), detail=True)
+        yield Row("State for an event, in exact windows by two keys", Figure(stored, "bytes"), detail=True)
+        yield Row("Changelog written for an event, merges included", Figure(sent, "bytes"), detail=True)
+        yield Row("Estimate: CPU for 15 billion events", Figure(HISTORY * cpu / 3600, "core-hours"), detail=True)
+        yield Row("Estimate: state for 15 billion events", Figure(HISTORY * stored / 1e9, "GB"), detail=True)
+
         flink = stream_peers.flink(address, run.scratch / "flink", *split(frame))
         yield Row(job, best, "Flink SQL on RocksDB, hourly panes only", flink, goal=3)
         for name, (title, *sizes) in IN_PYTHON.items():
             theirs = stream_peers.in_python(name, address, run.scratch / name, *split(frame.head(run.size(*sizes))))
             yield Row(job, best, f"{title}, hourly panes only", theirs, goal=10)
-
-    cpu = one.cpu / (one.value * one.wall)
-    yield Row("Two workers", two, "one worker on the same cores", one, detail=True)
-    yield Row("A worker's CPU time for an event", Figure(cpu * 1e6, "µs"), detail=True)
-    yield Row("State for an event, in exact windows by two keys", Figure(stored, "bytes"), detail=True)
-    yield Row("Changelog written for an event, merges included", Figure(sent, "bytes"), detail=True)
-    yield Row("Estimate: CPU for 15 billion events", Figure(HISTORY * cpu / 3600, "core-hours"), detail=True)
-    yield Row("Estimate: state for 15 billion events", Figure(HISTORY * stored / 1e9, "GB"), detail=True)
 
 
 def split(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

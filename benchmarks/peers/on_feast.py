@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime
 
 import pandas as pd
-from feast import Entity, FeatureService, FeatureStore, FeatureView, Field, FileSource, ValueType
+from feast import Entity, FeatureStore, FeatureView, Field, FileSource, ValueType
 from feast.types import Float64, Int64, String
 from protocol import FOLDER, SETTINGS, report
 
@@ -18,16 +18,12 @@ CONFIGURATION = {
 (FOLDER / "feature_store.yaml").write_text(json.dumps(CONFIGURATION))
 store = FeatureStore(str(FOLDER))
 
-views = []
 for key, path in SETTINGS["tables"].items():
     table = pd.read_parquet(path)
     fields = [Field(name=name, dtype=Int64 if "_count_" in name else Float64) for name in table.columns.drop(key)]
     entity = Entity(name=key, value_type=ValueType.STRING)
     source = FileSource(name=key, path=path, timestamp_field="ts")
-    views.append(
-        FeatureView(name=key, entities=[entity], schema=[Field(name=key, dtype=String), *fields], source=source)
-    )
-    store.apply([entity, views[-1]])
+    view = FeatureView(name=key, entities=[entity], schema=[Field(name=key, dtype=String), *fields], source=source)
+    store.apply([entity, view])
     store.write_to_online_store(key, table.assign(ts=datetime.now(UTC)))
-store.apply([FeatureService(name="all", features=views)])
-report(len(views))
+report(None)

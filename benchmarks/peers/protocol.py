@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import sys
 import threading
 import time
@@ -11,11 +12,15 @@ FOLDER = Path(os.environ["PEER_FOLDER"])
 SETTINGS = json.loads((FOLDER / "settings.json").read_text())
 
 
+def write(name, value):
+    partial = FOLDER / f"{name}.partial"
+    partial.write_text(json.dumps(value))
+    partial.rename(FOLDER / f"{name}.json")
+
+
 def report(value):
     """Hand the benchmark a result, and stay until it has taken this process's CPU time and ends it."""
-    partial = FOLDER / "partial"
-    partial.write_text(json.dumps(value))
-    partial.rename(FOLDER / "report.json")
+    write("report", value)
     sys.stdin.read()
     os._exit(0)
 
@@ -33,9 +38,12 @@ class Panes:
     def __init__(self):
         self.watched = set(SETTINGS["watched"])
         self.seen = {"panes": {}, "finished": 0}
+        self.updates = 0
+        write("updates", 0)
         threading.Thread(target=self._report_when_asked, daemon=True).start()
 
     def add(self, pane, entity, hour, amount):
+        self.updates += 1
         pane = [pane[0] + 1, pane[1] + amount, max(pane[2], amount)] if pane else [1, amount, amount]
         if entity in self.watched:
             self.seen["panes"][f"{entity}/{hour}"] = pane
@@ -43,5 +51,6 @@ class Panes:
         return pane
 
     def _report_when_asked(self):
-        sys.stdin.readline()
+        while not select.select([sys.stdin], [], [], 0.25)[0]:
+            write("updates", self.updates)
         report(self.seen)

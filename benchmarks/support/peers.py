@@ -39,6 +39,11 @@ class Peer:
     process: subprocess.Popen
     folder: Path
 
+    def updates(self) -> int:
+        """How many times a peer that uses `Panes` has updated one."""
+        alive(self.process)
+        return json.loads((self.folder / "updates.json").read_text())
+
     def report(self) -> Any:
         """Ask for the peer's result, and wait for it."""
         self.process.stdin.write(b"\n")

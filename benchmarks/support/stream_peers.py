@@ -1,11 +1,12 @@
 """The peers that turn a Kafka topic of payments into durable hourly panes.
 
-Each first takes the `warm_up` events to a checkpoint, off the clock, and is then timed on the `rest`.
+Each first takes the `warm_up` events, off the clock, and is then timed on the `rest`.
 """
 
 import contextlib
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
@@ -13,13 +14,14 @@ from confluent_kafka import ConsumerGroupState, ConsumerGroupTopicPartitions, Ka
 from confluent_kafka.admin import AdminClient
 
 from benchmarks.support import kafka, payments, peers
-from benchmarks.support.processes import PATIENCE, alive
+from benchmarks.support.processes import alive
 from benchmarks.support.rows import Figure
 from benchmarks.support.timing import Took, stopwatch
 from scripts import jars
 from scripts.local import wait_until
 
 CONNECTOR = "org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2"
+PATIENCE = 240
 
 
 def flink(address: str, folder: Path, warm_up: pl.DataFrame, rest: pl.DataFrame) -> Figure:
@@ -51,7 +53,7 @@ def flink(address: str, folder: Path, warm_up: pl.DataFrame, rest: pl.DataFrame)
         "options": {"pipeline.jars": connector.as_uri()},
     }
     with peers.started("flink", folder, settings) as peer:
-        await_commits(admin, topic, warm_up.height, [peer])
+        await_checkpoint(admin, topic, warm_up.height, peer)
         with stopwatch(peer.process.pid) as took:
             release()
             report = peer.report()
@@ -65,7 +67,6 @@ def in_python(name: str, address: str, folder: Path, warm_up: pl.DataFrame, rest
     frame = pl.concat([warm_up, rest])
     rows = payments.witnesses(frame)
     settings = {"broker": address, "topic": topic, "group": topic, "partitions": kafka.PARTITIONS}
-    messages_per_event = 1 + len(payments.POPULATIONS)  # the event, and its copy shuffled by each key
     folder.mkdir()
     with contextlib.ExitStack() as stack:
         members = []
@@ -80,22 +81,26 @@ def in_python(name: str, address: str, folder: Path, warm_up: pl.DataFrame, rest
             members.append(stack.enter_context(peer))
             wait_until(all_joined, f"{name} to join its group", ignoring=(KafkaException,))
         kafka.fill(address, topic, warm_up)
-        await_commits(admin, topic, messages_per_event * warm_up.height, members)
+        await_updates(members, warm_up.height)
         with stopwatch(*(peer.process.pid for peer in members)) as took:
             kafka.fill(address, topic, rest)
             began = time.time()
-            await_commits(admin, topic, messages_per_event * frame.height, members)
+            await_updates(members, frame.height)
         reports = [peer.report() for peer in members]
     payments.check_panes(frame, rows, {key: pane for report in reports for key, pane in report["panes"].items()})
     return Took(max(report["finished"] for report in reports) - began, took.cpu).rate(rest.height, "events/s")
 
 
-def await_commits(admin: AdminClient, group: str, messages: int, members: list[peers.Peer]) -> None:
-    """Wait until a group has committed this many messages, which these peers do once their state is durable."""
+def await_updates(members: Sequence[peers.Peer], events: int) -> None:
+    wanted = events * len(payments.POPULATIONS)
+    wait_until(lambda: sum(peer.updates() for peer in members) >= wanted, f"{events:,} events", timeout=PATIENCE)
+
+
+def await_checkpoint(admin: AdminClient, group: str, events: int, peer: peers.Peer) -> None:
+    """Flink commits its offsets when a checkpoint completes."""
 
     def committed() -> bool:
         offsets = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result()
-        total = sum(max(0, partition.offset) for partition in offsets.topic_partitions)
-        return alive(*(peer.process for peer in members)) and total >= messages
+        return alive(peer.process) and sum(max(0, each.offset) for each in offsets.topic_partitions) >= events
 
-    wait_until(committed, f"{messages:,} committed messages", timeout=PATIENCE, every=0.25, ignoring=(KafkaException,))
+    wait_until(committed, "Flink's checkpoint", timeout=PATIENCE, every=0.25, ignoring=(KafkaException,))

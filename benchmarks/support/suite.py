@@ -28,7 +28,6 @@ def run(name: str, small: bool) -> None:
         for row in module.measure(Run(small, Path(scratch))):
             print(" | ".join(filter(None, report.cells(row))), flush=True)
             rows.append(row)
+            if not small:
+                report.save(name, title, rows)
     print(f"{name} took {time.perf_counter() - began:.0f} s", flush=True)
-    if not small:
-        report.save(name, title, rows)
-        report.publish(available())
