@@ -25,12 +25,14 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "non
 BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
 
 ISO_TIME = re.compile(
-    r"(\d{4})-(\d\d?)-(\d\d?)(?:[Tt ](\d\d?):(\d\d?)(?::(\d\d?)(?:[.,](\d+))?)? ?([Zz]|UTC|[+-]\d\d(?::?[0-5]\d)?)?)?",
+    r"(\d{4})-(\d\d?)-(\d\d?)(?:[T\s](\d\d?):(\d\d?)(?::(\d\d?)(?:[.,](\d+))?)? ?(Z|UTC|[+-]\d\d(?::?[0-5]\d)?)?)?",
     re.ASCII,
 )
 _ISO_BASIC_TIME = re.compile(
     r"(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(?:(\d\d)(?:[.,](\d+))?)?(Z|[+-]\d\d(?:[0-5]\d)?)?", re.ASCII
 )
+
+_SLACK = re.compile(r"^\+|(?<=[-:T\s])\s+")
 
 NUMBER = re.compile(r"[+-]?([0-9]{1,400}(\.[0-9]{0,400})?|\.[0-9]{1,400})([eE][+-]?[0-9]{1,4})?")
 
@@ -107,11 +109,13 @@ def shown(value: Any) -> str:
 
 
 def _iso(text: str) -> datetime | None:
+    # As forgiving as Polars, which reads large batches, so that a record's fate does not depend on its batch.
+    text = _SLACK.sub("", text.upper().replace("\N{MINUS SIGN}", "-"))
     match = ISO_TIME.fullmatch(text) or _ISO_BASIC_TIME.fullmatch(text)
     if not match:
         return None
     year, month, day, hour, minute, second = (part.zfill(2) for part in match.groups("0")[:6])
-    offset = "Z" if match[8] in ("z", "UTC") else match[8] or ""
+    offset = "Z" if match[8] == "UTC" else match[8] or ""
     leap = second == "60"
     try:
         clock = f"{hour}:{minute}:{59 if leap else second}.{match[7] or 0}"
