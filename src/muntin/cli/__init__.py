@@ -62,7 +62,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run one command and exit. What the user can put right is one message, with no traceback."""
     if arguments is None:
         arguments = sys.argv[1:]
-        # Importing the libraries makes a million objects. Searching them for garbage, then and at exit, slows a short run.
+        # Searching the libraries' many objects for garbage, as they load and again at exit, slows a short run.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
     named = [name for name in arguments[:1] if name in COMMANDS]

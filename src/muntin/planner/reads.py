@@ -212,9 +212,11 @@ def overflow_warning(feature: str) -> str:
 
 
 def feature_names(features: Sequence[str] | None) -> tuple[str, ...] | None:
-    if isinstance(features, str):
-        raise InputError(f"features must be a list of names, such as [{features!r}]")
-    return None if features is None else tuple(features)
+    if features is None:
+        return None
+    if isinstance(features, str) or not set(map(type, names := tuple(features))) <= {str}:
+        raise InputError('features must be a list of names, such as ["spend_1h"]')
+    return names
 
 
 def _column(rows: Sequence[Row], name: str, kind: str | None) -> list[Any]:
