@@ -84,6 +84,9 @@ def test_an_isolated_group_has_workers_of_its_own_and_any_worker_answers_for_it(
     declaration = DECLARATION.replace("[user, merchant,", '[user, merchant.isolate("shops"),')
     with Payments(broker, tmp_path, declaration) as fleet:
         general, isolated = fleet.start(), fleet.start("--pool", "shops")
+        mistaken = fleet.start("--pool", "shop")
+        assert mistaken.wait() == 1
+        assert mistaken.log() == "error: no group is isolated in a pool 'shop': did you mean 'shops'?\n"
         fleet.pay()
         fleet.check(general)
         fleet.check(isolated)

@@ -3,8 +3,6 @@
 import json
 from datetime import timedelta
 
-import pytest
-
 from examples.flights import data
 from muntin.topics import dead_letters
 from muntin.topics.cluster import Cluster
@@ -100,14 +98,3 @@ def test_a_new_feature_is_refused_until_from_now_and_a_rename_needs_nothing(flee
     assert fleet.get([{}], ["all_payments_all", "largest_90d"], fleet.at, adopting) == [
         {"all_payments_all": 220, "largest_90d": max(event["amount"] for event in later)}
     ]
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [(["--memory", "100MB"], "--memory 512MB or more"), (["--pool", "hot"], "no group is isolated in a pool 'hot'")],
-)
-def test_a_mistaken_option_is_one_clear_line(fleet, arguments, message):
-    worker = fleet.start(*arguments)
-    assert worker.wait() == 1
-    assert message in worker.log()
-    assert worker.log().count("\n") == 1

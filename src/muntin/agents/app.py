@@ -34,6 +34,7 @@ class _Store(rocksdb.Store):
     """The table's store. The engine writes it through `Changelog`, since a Faust table can be written only during
     an event, and does not say whether its changelog record arrived."""
 
+    logger = logging.getLogger("faust")
     host: Host
     _group_generation = -1
 

@@ -1,6 +1,7 @@
 """Every use of a private name of Faust or aiokafka, each the way round one trap. Their versions are pinned for it."""
 
 import asyncio
+import logging
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer
@@ -11,6 +12,9 @@ from faust.types import TP, CollectionT
 
 _FETCH_WAIT = 0.1
 
+_log = logging.getLogger("faust")
+"""A service logs under its class's module, where Faust's chatter would pass for Muntin's own notes."""
+
 
 class _NeverEmpty(set[TP]):
     """aiokafka reads an empty set of partitions as all of them, and Faust then discards what the paused ones give."""
@@ -20,6 +24,8 @@ class _NeverEmpty(set[TP]):
 
 
 class _Thread(driver.AIOKafkaConsumerThread):
+    logger = _log
+
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         consumer = super()._create_worker_consumer(transport)
         # Faust restores aborted transactions too, and its long poll keeps a partition waiting after each seek.
@@ -35,6 +41,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
 class Consumer(driver.Consumer):
     """Reads from where the checkpoints say, and commits nothing."""
 
+    logger = _log
     _thread: _Thread
 
     def _new_consumer_thread(self) -> _Thread:
@@ -67,6 +74,8 @@ def install_consumer(app: Any) -> None:
 
 
 class _Recovery(Recovery):
+    logger = _log
+
     def add_active(self, table: CollectionT, tp: TP) -> None:
         """A partition that stays open through a rebalance is still being written: there is no end to restore it to."""
         if table.persisted_offset(tp) is not None:
@@ -83,6 +92,8 @@ class _Recovery(Recovery):
 
 
 class Tables(TableManager):
+    logger = _log
+
     @property
     def recovery(self) -> Recovery:
         if self._recovery is None:

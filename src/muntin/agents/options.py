@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from muntin.errors import MuntinError
 from muntin.topics.settings import Broker
 
-_LIBRARIES = 400 << 20
+_LIBRARIES = 512 << 20
 """Python, Polars, the compiled kernels and the Kafka clients, before any data."""
-_LEAST = 512 << 20
+LEAST_MEMORY = _LIBRARIES + (192 << 20)
 
 
 @dataclass(frozen=True)
@@ -24,10 +23,6 @@ class Options:
     skip_lost: bool
     session_timeout: float
     advertise: str | None
-
-    def __post_init__(self) -> None:
-        if self.memory < _LEAST:
-            raise MuntinError(f"a worker needs --memory {_LEAST >> 20}MB or more")
 
     @property
     def cache_bytes(self) -> int:
@@ -45,8 +40,8 @@ class Options:
 
     @property
     def batch_bytes(self) -> int:
-        """Of raw messages, for all sources. They take several times that as Python objects and as columns."""
-        return min(self._share(1 / 64), 24 << 20)
+        """Of raw messages, for all sources. They take several times that once decoded, which is slower out of cache."""
+        return min(self._share(1 / 64), 8 << 20)
 
     @property
     def write_buffer_bytes(self) -> int:
@@ -59,4 +54,4 @@ class Options:
         return self._share(1 / 4)
 
     def _share(self, fraction: float) -> int:
-        return int((self.memory - _LIBRARIES) * fraction)
+        return int((max(self.memory, LEAST_MEMORY) - _LIBRARIES) * fraction)

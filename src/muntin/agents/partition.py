@@ -33,6 +33,8 @@ KINDS = ("batches", *(companion.kind for companion in COMPANIONS if companion.ki
 _TICK = 0.25
 _SAVE_BUSY, _SAVE_QUIET, _SAVE_IDLE = 10.0, 1.0, 60.0
 """Seconds between checkpoints: while events come, once they pause, and while only offsets move."""
+_PACE, _PACE_BEHIND, _BEHIND = 0.05, 0.4, 1.5
+"""The least seconds between applies, which is more once the lag is such that only throughput matters."""
 _REWIND_AGAIN = 3.0
 
 
@@ -86,7 +88,11 @@ class Partition:
         try:
             self._open()
             while not (self.leaving or self.storage.closed):
+                began = time.monotonic()
                 self._step(self.inbox.drain(_TICK))
+                pace = _PACE_BEHIND if self.lag_seconds > _BEHIND else _PACE
+                while time.monotonic() < began + pace and not self._host.is_crowded(self):
+                    time.sleep(_PACE / 2)
             self.checkpoint()
         except DisownedError as error:
             log.info("%s", error)

@@ -1,6 +1,7 @@
 """`muntin worker`: puts the parts together, and takes them apart again."""
 
 import asyncio
+import ctypes
 import fcntl
 import gc
 import logging
@@ -17,7 +18,7 @@ from muntin.agents.backend import FleetBackend
 from muntin.agents.dimensions import Dimensions
 from muntin.agents.host import Host
 from muntin.agents.lifetime import Ending, Lifetime
-from muntin.agents.options import Options
+from muntin.agents.options import LEAST_MEMORY, Options
 from muntin.errors import MuntinError, StateError, UnavailableError, nearest
 from muntin.serving.server import listening
 from muntin.serving.settings import Settings, base_url
@@ -31,6 +32,8 @@ log = logging.getLogger(__name__)
 
 _LAST_CHECKPOINT, _GOODBYE = 10.0, 3.0
 """Seconds that a stopping worker gives Kafka for each. Neither is needed to be right."""
+_MALLOC = {-1: 32 << 20, -3: 16 << 20, -8: 2}
+"""M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX."""
 
 
 def run(plan: "Plan", options: Options, settings: Settings) -> Ending:
@@ -38,6 +41,8 @@ def run(plan: "Plan", options: Options, settings: Settings) -> Ending:
     pools = {"", *plan.pools.values()}
     if options.pool not in pools:
         raise MuntinError(f"no group is isolated in a pool {options.pool!r}: {nearest(options.pool, pools - {''})}")
+    if options.memory < LEAST_MEMORY:
+        log.warning("--memory is less than a worker can keep to: it may take up to %d MB", LEAST_MEMORY >> 20)
     with _lock(options):
         cluster = Cluster(options.broker)
         cluster.reach()
@@ -47,7 +52,7 @@ def run(plan: "Plan", options: Options, settings: Settings) -> Ending:
         for source in pool_sources(plan, options.pool):
             if not cluster.partitions(topic := host.generation.topic_of(plan.sources[source])):
                 log.warning("the topic %r does not exist yet, so %s has no events", topic, source)
-        gc.set_threshold(1_000_000)  # Or the collector would walk through every batch of messages.
+        _tune_memory()
         host.lifetime.spawn("generations", lambda: _follow_generations(host, registry))
         return asyncio.run(_serve(host, settings))
 
@@ -94,6 +99,15 @@ def _tidy(host: Host, registry: Registry) -> None:
         if generation.number != host.generation.number:
             shutil.rmtree(host.options.state / generation.name(host.pool), ignore_errors=True)
     host.directory.mkdir(exist_ok=True)
+
+
+def _tune_memory() -> None:
+    """Each batch makes and frees much the same objects. Do not walk through them, nor give their pages back between
+    batches; and keep glibc from holding a heap for each thread."""
+    gc.set_threshold(1_000_000)
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for parameter, value in _MALLOC.items():
+            mallopt(parameter, value)
 
 
 def _follow_generations(host: Host, registry: Registry) -> None:

@@ -81,7 +81,7 @@ class Cluster:
     def ends(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
         return self._offsets(topic, partitions, OffsetSpec.latest())
 
-    def ensure(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
+    def ensure(self, topic: str, partitions: int, config: Mapping[str, str], large: bool = True) -> None:
         """Create the topic with as many replicas as fit the cluster, up to three. If it exists, check it."""
         if not self.partitions(topic):
             with self._asking(f"create the topic {topic}"):
@@ -94,9 +94,9 @@ class Cluster:
                     if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                         raise
             _eventually(lambda: self.bounds(topic), f"the new topic {topic} has no leaders")
-        self.check(topic, partitions, config)
+        self.check(topic, partitions, config, large)
 
-    def check(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
+    def check(self, topic: str, partitions: int, config: Mapping[str, str], large: bool = True) -> None:
         """Refuse a topic that could lose or misplace data. A retention by time that is finite anyway may be changed."""
         found = self.partitions(topic)
         if not found:
@@ -111,7 +111,7 @@ class Cluster:
         for name, wanted in config.items():
             if (name == "cleanup.policy" or wanted == "-1") and actual[name].value != wanted:
                 raise MuntinError(f"the topic {topic} has {name}={actual[name].value}, and Muntin needs {wanted}")
-        if int(actual["max.message.bytes"].value) < LARGEST_MESSAGE:
+        if large and int(actual["max.message.bytes"].value) < LARGEST_MESSAGE:
             raise MuntinError(f"the topic {topic} needs max.message.bytes={LARGEST_MESSAGE} or more")
 
     def delete(self, topics: Iterable[str]) -> None:
@@ -200,6 +200,18 @@ def patiently(attempt: Callable[[], T]) -> T:
             time.sleep(pause := min(2 * pause, 3.0))
 
 
+@contextmanager
+def fatal_errors() -> Iterator[None]:
+    """A producer that meets a fatal error while it runs Python callbacks hides it behind a SystemError."""
+    try:
+        yield
+    except SystemError as error:
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        raise cause or error from None
+
+
 def take(consumer: Consumer, most: int, wait: float) -> list[Message]:
     """Up to `most` messages. Errors that the client recovers from are left out, and the others raised."""
     messages = consumer.consume(most, wait)
@@ -242,7 +254,11 @@ class Sender:
 
     def flush(self) -> None:
         """Wait until Kafka has everything that was sent."""
-        self._producer.flush()
+        try:
+            with fatal_errors():
+                self._producer.flush()
+        except KafkaException as error:
+            raise UnavailableError(f"cannot write to Kafka: {error.args[0].str()}") from error
         if self._failures:
             failure = self._failures[0]
             self._failures.clear()

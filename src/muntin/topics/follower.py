@@ -20,11 +20,11 @@ _OVERHEAD = 100
 
 
 class Follower:
-    """For one thread. `batch_bytes` bounds a batch, and what the client fetches ahead."""
+    """For one thread. `batch_bytes` bounds a batch, and the client fetches two ahead."""
 
     def __init__(self, cluster: Cluster, topic: str, group: str, batch_bytes: int) -> None:
         self._cluster, self.topic, self._batch_bytes = cluster, topic, batch_bytes
-        ahead = {"queued.max.messages.kbytes": batch_bytes >> 10, "queued.min.messages": 200_000}
+        ahead = {"queued.max.messages.kbytes": batch_bytes >> 9, "queued.min.messages": 200_000}
         self._consumer = cluster.broker.consumer(group, **ahead, **{"fetch.max.bytes": max(batch_bytes, 1 << 20)})
         self.positions: dict[int, int] = {}
         """The next offset of each partition being read."""

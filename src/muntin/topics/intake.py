@@ -92,8 +92,8 @@ class Intake:
                 self._go_to(patiently(partial(self._follower.still_held, error)))
                 continue
             self._send(taken, dict(self._follower.positions), to_all=due)
-            self._sender.flush()
             if due and self._chains:
+                self._sender.flush()
                 self._follower.commit({partition: min(chain) for partition, chain in self._chains.items()})
 
     def _survey(self, assigned: Collection[int]) -> None:
