@@ -97,6 +97,14 @@ def test_many_small_checkpoints_leave_few_runs():
     assert host.engine.stats().runs < 6
 
 
+@pytest.mark.parametrize("value", [2**63 - 1, -(2**63)])
+def test_an_integer_sum_is_exact_past_64_bits(value):
+    host = Host(SUM, measure("sum", "v", per="s"), measure("mean", "v"))
+    host.ingest(batch("a", range(3000), v=[value] * 3000, s=["x"] * 3000))
+    assert host.read("a", 1) == [value, {"x": value}, pytest.approx(value)]
+    assert host.read("a", HOUR) == [3000 * value, {"x": 3000 * value}, pytest.approx(value)]
+
+
 def test_a_read_from_before_the_frontier_is_refused():
     host = Host(COUNT).ingest(batch("a", [0, HOUR]))
     assert host.read("a", 50 * MINUTE) == [1]

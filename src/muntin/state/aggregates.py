@@ -79,7 +79,8 @@ def _sum(aggregate: Aggregate, lane: _Lanes) -> Definition:
         low, high = words[total]
         if (high == low >> 63).all():
             return Column(low)
-        return Column(pl.Series(high).cast(pl.Int128) * (1 << 64) + pl.Series(low.view(np.uint64)).cast(pl.Int128))
+        wide = pl.Series(high).cast(pl.Int128) * pl.Series([1 << 64], dtype=pl.Int128)
+        return Column(wide + pl.Series(low.view(np.uint64)).cast(pl.Int128))
 
     return Definition((total,), finish)
 
