@@ -163,6 +163,5 @@ def _values(step: _Step, history: History, queries: Queries, asked: Asked) -> It
 def _maps(column: Column, listed: pl.DataFrame, count: int) -> Column:
     """For each window, a map from its categories, in order, to their values."""
     column, windows = column.take(listed["index"].to_numpy()), listed["window"].to_numpy()
-    entries = results.structs(key=listed["key"], value=column.to_series())
-    maps = results.lists(entries, windows.searchsorted(np.arange(count + 1))).list.to_map()
+    maps = results.maps(listed["key"], column.to_series(), windows.searchsorted(np.arange(count + 1)))
     return Column(maps, None, None if column.overflowed is None else np.bincount(windows, column.overflowed, count) > 0)

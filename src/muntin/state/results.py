@@ -73,5 +73,12 @@ def lists(values: pl.Series, bounds: Ints) -> pl.Series:
     return pl.Series(pa.Array.from_buffers(pa.large_list(flat.type), len(bounds) - 1, buffers, children=[flat]))
 
 
+def maps(keys: pl.Series, values: pl.Series, bounds: Ints) -> pl.Series:
+    """The entries between each two bounds as one map."""
+    if values.dtype == pl.Int128:  # which Arrow has only as a decimal
+        return maps(keys, values.cast(pl.Decimal(38, 0)), bounds).cast(pl.Map(keys.dtype, pl.Int128))
+    return lists(structs(key=keys, value=values), bounds).list.to_map()
+
+
 def structs(**fields: pl.Series) -> pl.Series:
     return pl.DataFrame(fields).to_struct()
