@@ -4,18 +4,30 @@ import signal
 import subprocess
 import sys
 
+import polars as pl
 import pytest
 
+from muntin.columns import TIME, key_column
+from muntin.topics.envelope import bytes_frame
+from muntin.topics.history.messages import Past, read_message
 from tests.fleet import admin
-from tests.fleet.payments import DECLARATION, GROUPS, PIPELINE, ROWS, SOURCE, Payments
+from tests.fleet.payments import DECLARATION, GROUPS, PIPELINE, ROWS, SOURCE, START_MS, Payments
 from tests.history import faulty
 from tests.history.support import from_topic, generations, meanwhile, write
+from tests.support import kafka
 from tests.support import oracle as o
 from tests.support.fleet import ROOT
 
 WITH_IDS = DECLARATION.replace('"amount": int}', '"amount": int, "id": int}, id="id"')
 QUARTER = 'quarter = payments.by("user").aggregate(largest=mt.max("amount").over("90d"))\n'
 WITH_QUARTER = SOURCE + GROUPS + QUARTER + PIPELINE.replace("[user,", "[quarter, user,")
+JOINED_AND_ISOLATED = f"""{SOURCE}
+shape = dict(schema={{"merchant": int, "open": bool}}, time="ts", unit="ms")
+shops = mt.Dimension("shops", topic="{{name}}-shops", key="merchant", **shape)
+spend = payments.by("user").aggregate(spend=mt.sum("amount").over(mt.Lifetime())).isolate("heavy")
+visits = payments.join(shops).by("user").aggregate(open=mt.count(where="open").over("1h"))
+pipeline = mt.Pipeline("{{name}}", [spend, visits])
+"""
 
 
 @pytest.fixture
@@ -134,6 +146,32 @@ def test_two_declarations_in_one_generation_serve_right_values_or_refuse(fleet):
     for row in fleet.get(ROWS, at=fleet.at, worker=new):
         assert (row["renamed_1h"], row["double"]) == (row["payments_1h"], 2 * row["spend_1h"])
     assert len(generations(fleet)) == 1
+
+
+def test_history_past_memory_reaches_isolated_pools_with_its_joins(broker, tmp_path, muntin):
+    """One user holds half the events, and a partition's share of them takes several messages."""
+    count, end = 400_000, o.instant((START_MS + 400_000) * 1000)
+    number = pl.int_range(count)
+    user = pl.when(number % 2 == 0).then(pl.lit("big")).otherwise((number % 1000).cast(str))
+    events = pl.select(ts=START_MS + number, user=user, merchant=number % 7, amount=number * 31 % 997)
+    events.sample(fraction=1, shuffle=True, seed=1).write_parquet(tmp_path / "events.parquet")
+    shops = [{"ts": 0, "merchant": merchant, "open": merchant < 3} for merchant in range(7)]
+    with Payments(broker, tmp_path, JOINED_AND_ISOLATED, partitions=1) as fleet:
+        fleet.create_topic("shops")
+        fleet.send("shops", shops)
+        history = "--events", f"payments={tmp_path / 'events.parquet'}", "--broker", broker
+        muntin("replay", fleet.file, *history, "--memory", "48MB", "--partitions", 1)
+        fleet.start(), fleet.start("--pool", "heavy")
+        found = fleet.get([{"user": "big"}, {"user": "1"}], at=end)
+        sent = [read_message(each.value()) for each in kafka.read_topic(broker, fleet.internal("heavy.replay"))]
+    for name, row in zip(("big", "1"), found, strict=True):
+        theirs = events.filter(user=name)
+        assert row == {"spend_all": theirs["amount"].sum(), "open_1h": theirs.filter(pl.col("merchant") < 3).height}
+    parts = [each for each in sent if isinstance(each, Past)]
+    assert (parts[-1].part > 0, max(each.pieces for each in parts) > 1) == (True, True)
+    for part in parts:
+        rows = bytes_frame(part.frame).with_row_index()
+        assert rows.sort(pl.min("index").over(key_column(0)), TIME)["index"].is_sorted()
 
 
 def test_a_bad_file_stops_the_replay_before_the_fleet_hears_of_it(fleet, muntin):

@@ -7,6 +7,9 @@ import polars as pl
 import pytest
 
 import muntin as mt
+from muntin.state.keys import Keys
+from muntin.topics.envelope import bytes_frame
+from muntin.topics.history.messages import Past, read_message
 from tests.history.support import write
 from tests.support import kafka
 from tests.support import oracle as o
@@ -38,6 +41,8 @@ class Clicks(Fleet):
         self.events = []
         self.create_topic("clicks")
         self.create_topic("items")
+        for output in ("values", "totals"):
+            self.create_topic(output, config={"cleanup.policy": "compact"})
         self.send("items", [{"ts": "2020-01-01T00:00Z", "item": 7, "title": "lamp"}])
 
     def click(self, *clicks):
@@ -136,14 +141,18 @@ def test_an_erased_user_leaves_state_outputs_disk_and_changelog_and_no_replay_br
         return [{name: value for name, value in row.items() if value is not None} for row in rows]
 
     def on_disk():
-        return any(name.encode() in path.read_bytes() for path in worker.state.rglob("*") if path.is_file())
+        def look():
+            return [any(stored in path.read_bytes() for path in worker.state.rglob("*") if path.is_file())]
+
+        return worker.until(look, "a look during which no file is deleted")[0]
 
     def in_changelog():
         messages = kafka.read_topic(fleet.broker, f"muntin.{fleet.name}.g1.changelog")
         latest = {(each.partition(), each.key()): each.value() or b"" for each in messages}
-        return any(name.encode() in value for value in latest.values())
+        return any(stored in value for value in latest.values())
 
     name = "Zq8Wv3Kx"
+    stored = Keys.from_rows([(name,)], ["str"]).rows.words.tobytes()
     fleet.click((name, 7, 0), (name, 8, 2 * HOUR), ("kept", 7, 2 * HOUR))
     worker = fleet.start()
     fleet.published(name, values(1, 2, 8))
@@ -165,9 +174,9 @@ def test_an_erased_user_leaves_state_outputs_disk_and_changelog_and_no_replay_br
     older = write(fleet.directory / "older.jsonl", fleet.events[1:3])
     muntin("replay", fleet.file, "--events", f"clicks={older}", "--broker", fleet.broker)
     assert export() == [*shared, *kept]
-    assert not any(
-        name.encode() in each.value() for each in kafka.read_topic(fleet.broker, f"muntin.{fleet.name}.g2.replay")
-    )
+    sent = [read_message(each.value()) for each in kafka.read_topic(fleet.broker, f"muntin.{fleet.name}.g2.replay")]
+    cells = {cell for each in sent if isinstance(each, Past) for row in bytes_frame(each.frame).rows() for cell in row}
+    assert cells & {name, "kept"} == {"kept"}
     fleet.click((name, 3, 0))
     fleet.published(name, values(1, 1, 3))
 

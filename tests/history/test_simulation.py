@@ -13,6 +13,7 @@ from tests.history.support import from_topic, write
 from tests.support import kafka
 from tests.support import oracle as o
 
+SHOPS = 21
 EXPERIMENT = (
     SOURCE
     + GROUPS
@@ -40,7 +41,7 @@ def fleet(broker, tmp_path_factory):
             {"ts": START_MS + draw(900 * STEP_MS), "user": f"u{draw(21)}", "merchant": draw(7), "label": number}
             for number in range(300)
         ]
-        shops = [{"ts": START_MS + n * 10**6, "merchant": n % 7, "city": f"c{n % 3}"} for n in range(-7, 14)]
+        shops = [{"ts": START_MS + n * 10**6, "merchant": n % 7, "city": f"c{n % 3}"} for n in range(-7, SHOPS - 7)]
         queries = [*fleet.queries, {"ts": START_MS, "user": None, "merchant": 1, "label": -1}]
         fleet.inputs = [fleet.declare(EXPERIMENT), "--queries", write(fleet.directory / "queries.jsonl", queries)]
         fleet.inputs += ["--events", f"shops={write(fleet.directory / 'shops.jsonl', shops)}"]
@@ -74,7 +75,7 @@ def test_the_fleet_writes_the_embedded_file_and_its_live_state_is_untouched(flee
 def test_processes_share_the_reading(fleet, muntin, embedded, tmp_path, kind):
     events = (*fleet.files, "--broker", fleet.broker) if kind == "files" else from_topic(fleet)
     command = "simulate", *fleet.inputs, *events, "--out", tmp_path / "out.parquet", "--job", kind
-    assert f"Sent {300 if kind == 'files' else 450} events" in muntin(*command, "--share", "2/2")
+    assert f"Read {(300 if kind == 'files' else 450) + SHOPS} rows" in muntin(*command, "--share", "2/2")
     muntin(*command, "--share", "1/2")
     assert_frame_equal(pl.read_parquet(tmp_path / "out.parquet"), embedded, check_exact=True)
     assert "pick a new --job name" in muntin(*command, "--share", "1/2", status=1)

@@ -19,6 +19,7 @@ from muntin.agents.replay import ERASED
 from muntin.columns import DTYPES
 from muntin.errors import StateError, UnavailableError
 from muntin.planner.plan import Publication
+from muntin.serving import metrics
 from muntin.serving.wire import to_json
 from muntin.state import snapshots
 from muntin.state.engine import now_us
@@ -117,7 +118,9 @@ class Publisher:
 
     def _publish(self) -> None:
         partition, topic, every = self._partition, self._publication.topic, self._publication.every / 1e6
-        partition.cluster.ensure(topic, partition.generation.partitions, outputs.CONFIG)
+        partition.cluster.ensure(
+            topic, partition.generation.partitions, outputs.CONFIG, large=self._publication.sketches
+        )
         self._producer = partition.cluster.broker.producer(**{"transactional.id": f"muntin.{topic}.{partition.number}"})
         self._producer.init_transactions(PATIENCE)
         self._recall()
@@ -199,6 +202,7 @@ class Publisher:
                 producer.poll(0.01)
             self._remember(key, value)
         producer.commit_transaction(PATIENCE)
+        metrics.PUBLISHED.inc(len(records) - (outputs.PULSE in records))
 
     def _remember(self, key: bytes, value: bytes | None) -> None:
         if value is None:

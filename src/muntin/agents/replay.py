@@ -10,18 +10,19 @@ from muntin.agents import replay_orders
 from muntin.agents.companion import Companion
 from muntin.embedded.entities import erase
 from muntin.errors import StateError
+from muntin.serving import metrics
 from muntin.topics.cluster import patiently
-from muntin.topics.envelope import DamagedError, bytes_frame, unseal
+from muntin.topics.envelope import DamagedError, bytes_frame
 from muntin.topics.history import erasures
 from muntin.topics.history.erasures import Erased
-from muntin.topics.history.messages import Confirm, Install, Message, Order, Past
+from muntin.topics.history.messages import Confirm, Install, Order, Past, read_message
 
 if TYPE_CHECKING:
     from muntin.agents.partition import Partition
 
 log = logging.getLogger(__name__)
 
-INSTALLED, ERASED = "replay installed", "erasures done"
+RUNS, INSTALLED, ERASED = "replay runs", "replay installed", "erasures done"
 """Names of notes in the checkpoint."""
 
 
@@ -52,14 +53,14 @@ class ReplayAgent(Companion):
 
     def take(self, offset: int, value: bytes) -> None:
         try:
-            message: Message = unseal(value, Message)
+            message = read_message(value)
         except DamagedError as error:
             log.error("skipping offset %d of the replay topic: %s. Its job will fail", offset, error)
             return
         match message:
-            case Past() if self.blocked():
+            case Past() if self._is_wanted(message.run):
                 self._stage(offset, message)
-            case Install() if self.blocked():
+            case Install() if self._is_wanted(message.run):
                 self._install(message)
             case Confirm():
                 self._erase()
@@ -80,6 +81,15 @@ class ReplayAgent(Companion):
         for work in self._working.values():
             work.cancel()
 
+    def _is_wanted(self, run: str) -> bool:
+        """Runs of one job send the same history. If two overlap, the one that began last here counts."""
+        if not self.blocked():
+            return False
+        runs = self.partition.notes.setdefault(RUNS, [])
+        if run not in runs:
+            runs.append(run)
+        return bool(run == runs[-1])
+
     def _stage(self, offset: int, past: Past) -> None:
         if past.piece == 0:
             self._run, self._pieces, self._part_start = past.run, [], offset
@@ -88,14 +98,17 @@ class ReplayAgent(Companion):
         self._pieces.append(bytes_frame(past.frame))
         if len(self._pieces) == past.pieces:
             rows = self._erased[past.state].without(pl.concat(self._pieces))
-            self.partition.engine.load(past.run).add(past.state, rows, str(past.part))
+            with metrics.REPLAY_BATCHES.time():
+                self.partition.engine.load(past.run).add(past.state, rows, str(past.part))
+            metrics.REPLAYED_EVENTS.inc(rows.height)
             self._pieces, self._part_start = [], None
 
     def _install(self, order: Install) -> None:
         partition = self.partition
         load = partition.engine.load(order.run)
         if len(load.parts) != order.parts:
-            raise self._incomplete()
+            log.error("%s", self._incomplete())
+            return
         self._pieces, self._part_start = [], None
         partition.checkpoint()
         partition.notes[INSTALLED] = True
@@ -116,6 +129,6 @@ class ReplayAgent(Companion):
 
     def _incomplete(self) -> StateError:
         return StateError(
-            f"part of the history for {self.partition.generation.name()} is no longer on its replay topic. "
-            "Run `muntin replay` again with --replace"
+            f"the replay topic of {self.partition.generation.name()} lacks part of its history. Unless another "
+            "`muntin replay` is still sending it, run that again with --replace"
         )

@@ -12,15 +12,15 @@ from muntin.columns import TIME
 from muntin.errors import MuntinError
 from muntin.replay.shelf import Shelf
 from muntin.replay.sweeps import ROW, Sweeps
+from muntin.serving import metrics
 from muntin.state.engine import Engine
 from muntin.state.keys import Keys
 from muntin.state.spec import StateSpec
 from muntin.topics.cluster import Sender
-from muntin.topics.envelope import bytes_frame, seal, unseal
+from muntin.topics.envelope import bytes_frame, seal
 from muntin.topics.history.channel import new_id
 from muntin.topics.history.messages import (
     Entities,
-    Message,
     Order,
     Reply,
     State,
@@ -28,6 +28,7 @@ from muntin.topics.history.messages import (
     Trial,
     Values,
     in_messages,
+    read_message,
     results_topic,
 )
 
@@ -113,16 +114,25 @@ def _sweep(partition: "Partition", order: Sweep, offset: int) -> Labelled:
         sweeps = Sweeps(states, order.readings, shelf, partition.memory)
         for messages in partition.cluster.read(topic, {partition.number: (order.start, offset)}):
             for message in messages:
-                trial: Message = unseal(message.value(), Message)
+                trial = read_message(message.value())
                 if isinstance(trial, Trial) and trial.run in order.runs:
                     count += 1
-                    if trial.reading is None:
-                        sweeps.add_events(trial.state, bytes_frame(trial.frame))
-                    else:
-                        sweeps.add_queries(trial.reading, bytes_frame(trial.frame))
+                    _add(sweeps, trial)
         if count != order.messages:
             raise MuntinError(f"it found {count:,} of the simulation's {order.messages:,} messages in {topic}")
-        yield from sweeps.answers()
+        for reading, answers in sweeps.answers():
+            metrics.REPLAYED_QUERIES.inc(answers.height)
+            yield reading, answers
+
+
+def _add(sweeps: Sweeps, trial: Trial) -> None:
+    with metrics.REPLAY_BATCHES.time():
+        rows = bytes_frame(trial.frame)
+        if trial.reading is None:
+            sweeps.add_events(trial.state, rows)
+            metrics.REPLAYED_EVENTS.inc(rows.height)
+        else:
+            sweeps.add_queries(trial.reading, rows)
 
 
 def _with_code(partition: "Partition", state: State) -> StateSpec:

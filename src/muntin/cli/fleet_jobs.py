@@ -73,7 +73,7 @@ def simulate(
     if mine.number == 1:
         return run(history, table, 0, spread)
     spread.assist(history)
-    print(f"Sent {history.counts.events:,} events as share {mine.number}; share 1 writes the file")
+    print(f"Read {history.counts.events:,} rows as share {mine.number}; share 1 writes the file")
     return None
 
 

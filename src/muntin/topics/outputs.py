@@ -14,7 +14,7 @@ from muntin.serving.wire import to_json
 
 CONFIG = {"cleanup.policy": "compact", "max.compaction.lag.ms": str(86_400_000)}
 _FORMAT_HEADER, _FORMAT = "muntin.format", b"1"
-HEADERS = [(_FORMAT_HEADER, _FORMAT)]
+HEADERS: dict[str, str | bytes | None] = {_FORMAT_HEADER: _FORMAT}
 
 PULSE = b"pulse"
 """The key under which each partition of a topic of sketches says how fresh it is, even when nothing has changed."""

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime
 from typing import Self
 
@@ -99,8 +99,11 @@ class Replica:
 
     def _follow(self, cluster: Cluster) -> None:
         topic = self._publication.topic
-        while not (bounds := cluster.bounds(topic)):
-            if self._closing.wait(0.2):
+        bounds: dict[int, tuple[int, int]] = {}
+        while not bounds:
+            with suppress(UnavailableError):
+                bounds = cluster.bounds(topic)
+            if self._closing.wait(0 if bounds else 0.2):
                 return
         with closing(cluster.broker.consumer()) as consumer:
             consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in bounds])

@@ -25,7 +25,7 @@ from muntin.topics.history.messages import RESULTS_CONFIG, Confirm, Message, Ord
 Place = tuple[str, int]
 """A pool, and one of its partitions."""
 
-ABSENCE = 120.0
+ABSENCE = 60.0
 """Seconds for which a pool may have no worker before a command gives up on it."""
 
 

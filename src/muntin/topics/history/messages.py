@@ -5,6 +5,7 @@ an id of its own, so what a killed one left on the topic is never taken for anot
 """
 
 from collections.abc import Iterator
+from typing import cast
 
 import polars as pl
 from msgspec import Struct
@@ -13,7 +14,7 @@ from muntin.features.measures import Measure
 from muntin.planner.reads import Reading
 from muntin.replay.shelf import size_of
 from muntin.state.spec import StateSpec
-from muntin.topics.envelope import frame_bytes
+from muntin.topics.envelope import frame_bytes, unseal
 
 RESULTS_CONFIG = {"cleanup.policy": "delete", "retention.ms": str(86_400_000), "segment.ms": str(3_600_000)}
 
@@ -110,6 +111,10 @@ class Values(Order, frozen=True):
 
 
 Message = Past | Install | Trial | Confirm | Sweep | Entities | Values
+
+
+def read_message(data: bytes | None) -> Message:
+    return unseal(data, cast(type[Message], Message))
 
 
 class Reply(Struct, frozen=True):
