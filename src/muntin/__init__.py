@@ -29,7 +29,8 @@ __all__ = list(_MODULES)
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
-        raise AttributeError(f"module 'muntin' has no attribute {name!r}", name=name, obj=import_module(__name__))
+        hint = import_module("muntin.errors").nearest(name, _MODULES)
+        raise AttributeError(f"module 'muntin' has no attribute {name!r}; {hint}")
     globals()[name] = value = getattr(import_module(f"muntin.{_MODULES[name]}"), name)
     return value
 

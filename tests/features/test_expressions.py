@@ -66,7 +66,8 @@ VALUES = {
     "upper(s)": "HÉLLO, WÖRLD", "length(s)": 12, "substr(s, 2, 4)": "éllo", "substring(s FROM 8)": "wörld",
     "substr(s, 0, 2)": "H", "substr(s, 1, no_int)": None, "left(s, 2)": "Hé", "right(s, 3)": "rld",
     "trim('  a ')": "a", "trim(LEADING '0' FROM '0070')": "70", "s || no_str": None, "'n' || i": "n-7",
-    "concat('a', no_str, 1)": "a1", "concat_ws('-', 'a', no_str, 'b')": "a-b", "replace(s, 'l', '$1')": "Hé$1$1o, wör$1d",
+    "concat('a', no_str, 1)": "a1", "concat_ws('-', 'a', no_str, 'b')": "a-b",
+    "replace(s, 'l', '$1')": "Hé$1$1o, wör$1d",
     "strpos(s, 'w')": 8, "position('?' IN s)": 0, "contains(s, '.')": False, "starts_with(s, 'Hé')": True,
     "lpad('7', 3, '0')": "007", "split_part('a@b.c', '@', 2)": "b.c", "split_part('a', '@', 2)": "",
     "split('a b', ' ')": ["a", "b"], "regexp_matches(s, 'w.r')": True, "regexp_extract('id=42', '=(\\d+)', 1)": "42",
@@ -75,7 +76,8 @@ VALUES = {
     "cast(1e30 AS BIGINT)": None, "cast('Yes' AS BOOLEAN)": True, "cast('maybe' AS BOOLEAN)": None, "b::INT": 1,
     "cast(t AS TEXT)": "2025-03-09T12:30:15.000000Z", "cast(s AS TIMESTAMP)": None,
     "cast(lower('2025-03-09 20:30:15+08:00') AS TIMESTAMP)": NOON, "cast(t AS TEXT)::TIMESTAMP": NOON,
-    "hour(t)": 12, "hour(t, 'America/New_York')": 8, "extract(dow FROM t)": 0, "isodow(t)": 7, "date_part('month', t)": 3,
+    "hour(t)": 12, "hour(t, 'America/New_York')": 8, "extract(dow FROM t)": 0, "isodow(t)": 7,
+    "date_part('month', t)": 3,
     "date_trunc('day', t, 'Asia/Kolkata')": datetime(2025, 3, 8, 18, 30, tzinfo=UTC), "t > '2025-03-09'": True,
     "t - INTERVAL 1 DAY": NOON - timedelta(1), "epoch(t - TIMESTAMP '2025-03-09 12:30:00')": 15.0,
     "t IN ('2025-03-09T12:30:15Z', '2020-01-01')": True, "to_timestamp(1e18)": None, "to_timestamp(epoch(t))": NOON,
@@ -159,6 +161,8 @@ def test_spellings_of_one_computation_have_one_normal_form(spellings):
 def test_division_by_a_constant_is_exact_in_a_batch_of_any_size():
     frame = pl.DataFrame({"x": [float(each) for each in range(100)]})
     assert evaluate(bind("x / 10", SCOPE), frame) == [each / 10 for each in range(100)]
+    assert evaluate(bind("(x + 1) / 10", SCOPE), frame) == [each / 10 for each in range(1, 101)]
+    assert evaluate(bind("x / 10", SCOPE), frame.with_columns(x=pl.lit(3.0))) == [0.3] * 100
     assert evaluate(bind("x % 49", SCOPE), frame) == [each % 49 for each in range(100)]
 
 

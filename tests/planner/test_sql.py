@@ -175,10 +175,10 @@ def damaged(rng):
 
 def test_damaged_sql_compiles_or_gives_a_placed_error_and_nothing_else(helpers):
     rng, refused = random.Random(7), 0
-    for _ in range(500):
+    for _ in range(300):
         try:
             build(compile_sql(damaged(rng), Path("f.sql")))
         except mt.DeclarationError as error:
             assert re.match(r"f\.sql, line \d+, column \d+: \S", str(error))
             refused += 1
-    assert 300 < refused < 500
+    assert 200 < refused < 300

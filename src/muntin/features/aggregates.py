@@ -11,7 +11,7 @@ from typing import Any, TypedDict, Unpack
 from muntin.errors import DeclarationError, nearest
 from muntin.features.checks import declared_type
 from muntin.features.expressions.types import type_name
-from muntin.features.functions import fingerprint, naming_failures
+from muntin.features.functions import fingerprint, name_of
 from muntin.features.measures import Aggregate, Custom
 from muntin.features.windows import Window, duration
 
@@ -165,11 +165,9 @@ def custom(
     Accumulators are stored, so they are MessagePack values. Editing `lift` or `merge`, or raising `version`, makes it
     another aggregate, which needs a replay.
     """
-    parts = {"lift": lift, "merge": merge, "finish": finish}
-    definition = Custom(
-        **{part: naming_failures(code, f"{part} of the aggregate {name!r}") for part, code in parts.items()},
-        returns=type_name(declared_type(returns, name)),
-    )
+    for code in (lift, merge, finish):
+        name_of(code)
+    definition = Custom(lift, merge, finish, type_name(declared_type(returns, name)))
     identity = f"{name}@{fingerprint(lift, merge, version=version)}"
 
     def declare(col: str, **options: Unpack[Narrowing]) -> Aggregation:

@@ -25,7 +25,7 @@ _VALUE = "__value"
 class FunctionError(InputError):
     """An exception in a user's function. `failures()` gives each bad record's carried columns and its message."""
 
-    def __init__(self, message: str, failures: Callable[[], Iterator[Failure]] = lambda: iter(())) -> None:
+    def __init__(self, message: str, failures: Callable[[], Iterator[Failure]]) -> None:
         super().__init__(message)
         self.failures = failures
 
@@ -77,20 +77,6 @@ def name_of(code: Callable[..., Any]) -> str:
     return getattr(code, "__name__", type(code).__name__)
 
 
-def naming_failures(code: Callable[..., Any], what: str) -> Callable[..., Any]:
-    """The same function, whose exceptions say which it is and what it was given."""
-    name_of(code)
-
-    def guarded(*args: Any) -> Any:
-        try:
-            return code(*args)
-        except Exception as error:
-            raise FunctionError(f"{what} failed on {args!r:.300}: {type(error).__name__}: {error}") from error
-
-    guarded.__wrapped__ = code  # type: ignore[attr-defined]
-    return guarded
-
-
 @dataclass(frozen=True)
 class Function:
     """A user's function as a step runs it: from a frame of `parameters` to a frame of `returns`, row for row."""
@@ -113,6 +99,14 @@ class Function:
     def __call__(self, *args: Node) -> Node:
         (result,) = self.results(args).values()
         return result
+
+    def annotated(self, parameter: str) -> pl.DataType | None:
+        """The column type that a parameter is annotated with, if any."""
+        try:
+            annotation = inspect.signature(self.code, eval_str=True).parameters[parameter].annotation
+            return declared_type(_without_none(annotation), parameter)
+        except (DeclarationError, NameError):
+            return None
 
     def apply(self, inputs: pl.DataFrame, carried: pl.DataFrame) -> list[pl.Series]:
         """The returned columns. `carried` has the same rows, and says which records they are."""
@@ -211,6 +205,25 @@ def frame_function(
 
 def as_function(code: Function | Callable[..., Any]) -> Function:
     return code if isinstance(code, Function) else function(code)
+
+
+class Register:
+    """Equal identities are taken for one computation, so within a pipeline they must mean the same code."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, object] = {}
+
+    def add(self, identity: str, code: object) -> None:
+        if self._known.setdefault(identity, code) != code:
+            raise DeclarationError(
+                f"two functions called {identity.partition('@')[0]!r} cannot be told apart by their text; "
+                "use the same object for both, or give one another name or version="
+            )
+
+    def add_calls(self, node: Node) -> None:
+        for part in node.walk():
+            if part.op == "called":
+                self.add(part.value.function.identity, part.value.function.code)
 
 
 def _identity(code: Callable[..., Any], version: int) -> str:

@@ -42,6 +42,7 @@ class Stream:
         self.branches = tuple(branches)
         self.functions = functions or {}
         """The users' functions that its expressions may call by name."""
+        self._bound: dict[str, tuple[Node, ...]] = {}
 
     @property
     def schema(self) -> dict[str, str]:
@@ -50,7 +51,9 @@ class Stream:
 
     def bind(self, text: str) -> tuple[Node, ...]:
         """An expression as it is on each branch."""
-        return tuple(bind(text, branch.columns, self.functions) for branch in self.branches)
+        if not isinstance(text, str) or text not in self._bound:
+            self._bound[text] = tuple(bind(text, branch.columns, self.functions) for branch in self.branches)
+        return self._bound[text]
 
     def where(self, sql: str) -> "Stream":
         """The events for which a condition is true."""

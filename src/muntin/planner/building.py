@@ -9,14 +9,15 @@ from muntin.columns import DTYPES
 from muntin.errors import DeclarationError, nearest
 from muntin.features.expressions.nodes import Node, column
 from muntin.features.expressions.types import NULL, type_name
+from muntin.features.functions import Function
 from muntin.features.groups import Derived, Group, Role
-from muntin.features.steps import Call, Join
+from muntin.features.steps import Join
 from muntin.features.streams import Dimension, Source, Table, time_column
 from muntin.planner import derived
 from muntin.planner.plan import Feature, Plan, Publication
 from muntin.planner.rules import RULES, Firing, rewrite
 from muntin.planner.states import States
-from muntin.planner.tree import Forest, read_by, steps_of
+from muntin.planner.tree import Forest, read_by
 
 if TYPE_CHECKING:
     from muntin.planner.pipeline import Pipeline
@@ -41,7 +42,6 @@ class _Builder:
         self.states = States(off, self._fire)
         self.tables: dict[str, Table] = {}
         self.published: list[Group] = []
-        self.code: dict[str, object] = {}
 
     def build(self) -> Plan:
         plan = self.plan
@@ -84,8 +84,6 @@ class _Builder:
             keys, probe = tuple(read[part] for part in group.keys), read.get(declared.probe or "")
             added.append(Feature(role.prefix + declared.name, state, keys, probe, measure, text))
             self._add_feature(added[-1], {name: DTYPES[group.stream.schema[part]] for part, name in read.items()})
-            if declared.custom:
-                self._check_code(measure.aggregate.custom, declared.custom.lift.__wrapped__)  # type: ignore[attr-defined]
             if group.pool and plan.pools.setdefault(state, group.pool) != group.pool:
                 raise DeclarationError(
                     f"feature {declared.name!r}: it is isolated as {group.pool!r}, but shares its stream and key "
@@ -118,6 +116,8 @@ class _Builder:
 
     def _add_derived(self, values: Derived) -> None:
         for name, definition in values.definitions.items():
+            if isinstance(definition, Function):
+                self.states.code.add(definition.identity, definition.code)
             self._add_name(name, values.descriptions.get(name, ""))
             self.plan.formulas[name] = derived.Formula(name, definition, values.reads[name], values.functions)
 
@@ -147,13 +147,6 @@ class _Builder:
         if (first.shape, first.topic, first.grace) != (table.shape, table.topic, table.grace):
             raise DeclarationError(f"source {table.name!r}: it is declared twice, differently; rename one")
 
-    def _check_code(self, identity: str, code: object) -> None:
-        if self.code.setdefault(identity, code) != code:
-            raise DeclarationError(
-                f"two functions called {identity.partition('@')[0]!r} cannot be told apart by their text; "
-                "use the same object for both, or give one another name or version="
-            )
-
     def _plan_steps(self) -> None:
         plan, forests = self.plan, dict[str, Forest]()
         for table in self.tables.values():
@@ -161,9 +154,6 @@ class _Builder:
                 plan.dimensions[table.name] = self.states.add_dimension(table).id
         for table, tree in self.states.routes():
             forests[table.name] = (*forests.get(table.name, ()), tree)
-        for step in (step for forest in forests.values() for step in steps_of(forest)):
-            if isinstance(step, Call):
-                self._check_code(step.function.identity, step.function.code)
         for table in sorted(self.tables.values(), key=lambda table: isinstance(table, Source)):
             assert isinstance(table, Source | Dimension)
             plan.sources[table.name] = table
@@ -201,12 +191,14 @@ class _Builder:
                 if name not in plan.formulas and name not in plan.scope:
                     plan.scope[name] = self._input(formula, name)
                     guessed += [name] * (plan.scope[name].dtype == NULL)
-        derived.bind_all(formulas, plan.scope)
+        inputs = dict(plan.scope)
+        plan.scope |= derived.results(formulas, inputs)
         for name in guessed:
-            dtype = derived.type_by_use(name, lambda given: derived.bind_all(formulas, plan.scope | dict(given)))
-            plan.scope[name], plan.query_columns[name] = column(name, dtype), dtype
-        for layer in derived.bind_all(formulas, plan.scope):
-            plan.scope |= {name: column(name, node.dtype) for name, node in layer.items()}
+            dtype = derived.type_by_use(name, [each for each in formulas if name in each.reads], plan.scope)
+            plan.scope[name] = inputs[name] = column(name, dtype)
+            plan.query_columns[name] = dtype
+        if guessed:
+            plan.scope |= derived.results(formulas, inputs)
 
     def _input(self, formula: derived.Formula, name: str) -> Node:
         """What a derived value means by a name that is not another derived value."""
@@ -215,7 +207,7 @@ class _Builder:
             return column(name, plan.dtype(name))
         sources = [table for table in self.tables.values() if isinstance(table, Source)] or [*self.tables.values()]
         declared = plan.query_columns.get(name) or self.pipeline.request.get(name)
-        if declared is None and name == sources[0].shape.time and name not in sources[0].shape.schema:
+        if declared is None and name == sources[0].shape.time and sources[0].shape.types[name] == "datetime":
             return time_column(sources[0])[name]
         if declared is None:
             kinds = [table.shape.schema[name] for table in self.tables.values() if name in table.shape.schema]

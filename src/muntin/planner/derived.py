@@ -1,7 +1,8 @@
 """Derived values: their order, their types, and the query columns that they read."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
@@ -10,9 +11,11 @@ import polars as pl
 
 from muntin.errors import DeclarationError, nearest
 from muntin.features.checks import declaring
+from muntin.features.expressions.logic import ORDERING
 from muntin.features.expressions.nodes import Node, column
 from muntin.features.expressions.parse import Functions
-from muntin.features.expressions.types import BOOL, DATETIME, FLOAT, NULL, STR
+from muntin.features.expressions.types import BOOL, DATETIME, FLOAT, INTERVAL, NULL, STR
+from muntin.features.functions import Function
 from muntin.features.streams import Definition, define
 
 _WINDOW_SUFFIX = re.compile(r"(.+)_(?:[0-9]+(?:ms|s|m|h|d|w|mo)|all|session)")
@@ -28,7 +31,10 @@ class Formula(NamedTuple):
 
     def bind(self, scope: Mapping[str, Node]) -> Node:
         with declaring(f"feature {self.name!r}"):
-            return define(self.definition, scope, self.functions)
+            node = define(self.definition, scope, self.functions)
+            if node.dtype == INTERVAL:
+                raise DeclarationError("an interval cannot be served; take its epoch(), in seconds")
+            return node
 
 
 def layers(formulas: Iterable[Formula]) -> list[list[Formula]]:
@@ -56,6 +62,11 @@ def bind_all(formulas: Iterable[Formula], inputs: Mapping[str, Node]) -> list[di
     return bound
 
 
+def results(formulas: Iterable[Formula], inputs: Mapping[str, Node]) -> dict[str, Node]:
+    """The column that each formula adds."""
+    return {name: column(name, node.dtype) for layer in bind_all(formulas, inputs) for name, node in layer.items()}
+
+
 def check_spelling(formula: Formula, name: str, features: Collection[str]) -> None:
     """A name that nothing declares is a column of the query, unless it looks like a slip for a feature."""
     stems = {found[1] for each in features if (found := _WINDOW_SUFFIX.fullmatch(each))}
@@ -67,13 +78,20 @@ def check_spelling(formula: Formula, name: str, features: Collection[str]) -> No
         )
 
 
-def type_by_use(name: str, check: Callable[[Mapping[str, Node]], object]) -> pl.DataType:
-    """The only type with which a query column passes `check`. If there are several, each query's own decides."""
-    passing = []
-    for dtype in (FLOAT, STR, BOOL, DATETIME):
-        try:
-            check({name: column(name, dtype)})
-        except DeclarationError:
-            continue
-        passing.append(dtype)
-    return passing[0] if len(passing) == 1 else NULL
+def type_by_use(name: str, readers: Sequence[Formula], scope: Mapping[str, Node]) -> pl.DataType:
+    """The type of a query column that nothing declares: what a function's annotation or the SQL around it asks for.
+
+    Where any type will do it is NULL, and each query's own decides; but not under `<`, where text would sort wrongly.
+    """
+    for formula in readers:
+        if isinstance(formula.definition, Function) and (dtype := formula.definition.annotated(name)):
+            return dtype
+    candidates, passing = (FLOAT, STR, BOOL, DATETIME), []
+    for dtype in candidates:
+        with suppress(DeclarationError):
+            for formula in readers:
+                formula.bind({**scope, name: column(name, dtype)})
+            passing.append(dtype)
+    parts = (part for formula in readers for part in formula.bind(scope).walk())
+    ordered = any(part.op in ORDERING and scope[name] in part.walk() for part in parts)
+    return passing[0] if passing and (ordered or len(passing) < len(candidates)) else NULL

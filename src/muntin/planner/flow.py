@@ -1,7 +1,7 @@
 """Runs a source's steps on a batch. Every expression is built once, and a step that only picks columns calls no
 Polars query at all."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from muntin.columns import TIME
-from muntin.features.expressions.compile import finite, to_polars
+from muntin.features.expressions.compile import adding, only_finite, to_polars
 from muntin.features.expressions.nodes import SUPPLIED, Node
 from muntin.features.expressions.normal import connect
 from muntin.features.expressions.types import FLOAT
 from muntin.features.steps import Call, Compute, Explode, Filter, Join, Step
-from muntin.planner.tree import Emit, Forest, read_by
+from muntin.planner.tree import Emit, Forest, read_by, steps_of
 from muntin.state.keys import Keys
 from muntin.state.spec import StateSpec
 
@@ -56,11 +56,7 @@ class Flow:
         self._root = _Fork(forest, frozenset(), dimensions)
 
     def __call__(self, frame: pl.DataFrame, run: Run) -> Flowed:
-        for name in self._floats:
-            values = frame.get_column(name)
-            if (clean := finite(values)) is not values:
-                frame = frame.with_columns(clean)
-        self._root(frame, run)
+        self._root(only_finite(frame, self._floats), run)
         batches = {state: parts[0] if len(parts) == 1 else pl.concat(parts) for state, parts in run.parts.items()}
         return Flowed(batches, run.null_keys, run.filtered)
 
@@ -72,11 +68,14 @@ class _Fork:
         emits = [tree.step for tree in forest if isinstance(tree.step, Emit)]
         self._emits = [(emit, [node.label for node in emit.reads]) for emit in emits]
         self._compute = _computing([node for emit in emits for node in emit.reads], ready)
-        self._branches = [
-            (step, action(step, ready, dimensions), _Fork(tree.children, ready | set(step.gives), dimensions))
-            for tree in forest
-            if not isinstance(step := tree.step, Emit)
-        ]
+        self._branches: list[tuple[Step, Action, _Fork]] = []
+        for step, children in ((tree.step, tree.children) for tree in forest if not isinstance(tree.step, Emit)):
+            if isinstance(step, Explode):
+                kept = frozenset(it for later in steps_of(children) for it in _known_already(later.reads, ready))
+                act = _explode(step, ready, kept)
+            else:
+                kept, act = ready, action(step, ready, dimensions)
+            self._branches.append((step, act, _Fork(children, kept | set(step.gives), dimensions)))
 
     def __call__(self, frame: pl.DataFrame, run: Run) -> None:
         wide = self._compute(frame)
@@ -97,12 +96,10 @@ class _Fork:
 
 
 def action(step: Step, ready: Ready, dimensions: Mapping[str, StateSpec]) -> Action:
-    """What does one step, on a frame that already holds the nodes in `ready`."""
+    """What does a step other than an explode, on a frame that already holds the nodes in `ready`."""
     match step:
         case Filter():
             return _filter(step, ready)
-        case Explode():
-            return _explode(step, ready)
         case Join():
             return _join(step, ready, dimensions[step.dimension.name])
         case Call():
@@ -115,8 +112,7 @@ def action(step: Step, ready: Ready, dimensions: Mapping[str, StateSpec]) -> Act
 def _computing(nodes: Sequence[Node], ready: Ready) -> Callable[[pl.DataFrame], pl.DataFrame]:
     """What adds the nodes that a frame lacks, each under its label."""
     lacking = [it for it in dict.fromkeys(nodes) if it not in ready and it.op != "column" and it.op not in SUPPLIED]
-    columns = [to_polars(node, ready).alias(node.label) for node in lacking]
-    return (lambda frame: frame.with_columns(columns)) if columns else (lambda frame: frame)
+    return adding({node.label: node for node in lacking}, ready)
 
 
 def _filter(step: Filter, ready: Ready) -> Action:
@@ -130,15 +126,27 @@ def _filter(step: Filter, ready: Ready) -> Action:
     return run_filter
 
 
-def _explode(step: Explode, ready: Ready) -> Action:
+def _known_already(nodes: Sequence[Node], ready: Ready) -> Iterator[Node]:
+    """The largest parts of these expressions, constants aside, that need no step still to come."""
+    for node in nodes:
+        leaves = [part for part in node.walk() if part.op == "column" or part.op in SUPPLIED]
+        if node in ready or (leaves and all(part.op == "column" or part in ready for part in leaves)):
+            yield node
+        elif node.op not in SUPPLIED:
+            yield from _known_already(node.args, ready)
+
+
+def _explode(step: Explode, ready: Ready, kept: Ready) -> Action:
+    """Only `kept` is copied to each element's row. Copying the list itself would take the square of its length."""
     element, position = (node.label for node in step.gives)
     values = to_polars(step.reads[0], ready)
-    columns = [values.alias(element), pl.int_ranges(values.list.len().fill_null(0)).alias(position)]
+    columns = {TIME: pl.col(TIME), element: values, position: pl.int_ranges(values.list.len().fill_null(0))}
+    columns |= {node.label: to_polars(node, ready) for node in sorted(kept, key=lambda node: node.text)}
 
     def run_explode(frame: pl.DataFrame, run: Run) -> pl.DataFrame:
-        lists = frame.with_columns(columns).filter(pl.col(element).list.len() > 0)
-        rows = lists.explode(element, position)
-        return rows.with_columns(finite(rows.get_column(element)))
+        lists = frame.select(*(name for name in run.carry if name not in columns), **columns)
+        rows = lists.filter(pl.col(element).list.len() > 0).explode(element, position)
+        return only_finite(rows, [element])
 
     return run_explode
 

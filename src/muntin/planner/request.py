@@ -8,7 +8,7 @@ import polars as pl
 
 from muntin.columns import TIME
 from muntin.errors import DeclarationError, InputError, nearest
-from muntin.features.expressions.compile import finite, to_polars
+from muntin.features.expressions.compile import adding, finite
 from muntin.features.expressions.nodes import Node, column
 from muntin.features.expressions.types import FLOAT, INT, NULL, type_name
 from muntin.features.steps import Call, Compute, with_calls
@@ -78,8 +78,7 @@ class Request:
 
 def _layer(nodes: Mapping[str, Node]) -> list[Callable[[pl.DataFrame], pl.DataFrame]]:
     calls = [action(it, frozenset(), {}) for it in with_calls([Compute(tuple(nodes.values()))]) if isinstance(it, Call)]
-    columns = [to_polars(node).alias(name) for name, node in nodes.items()]
-    return [*(partial(call, run=Run()) for call in calls), lambda frame: frame.with_columns(columns)]
+    return [*(partial(call, run=Run()) for call in calls), adding(nodes)]
 
 
 def _check_served(plan: "Plan", name: str) -> None:

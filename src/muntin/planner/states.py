@@ -10,7 +10,7 @@ from muntin.features.expressions.catalog import case
 from muntin.features.expressions.nodes import Node, column, literal, quoted
 from muntin.features.expressions.normal import conjuncts, connect, normalized
 from muntin.features.expressions.types import BOOL, INT, NULL, STR, type_name
-from muntin.features.functions import digest
+from muntin.features.functions import Register, digest
 from muntin.features.groups import Declared, Group
 from muntin.features.measures import Aggregate, Custom, Measure, Span
 from muntin.features.steps import Explode, Filter, Step
@@ -45,6 +45,7 @@ class States:
 
     def __init__(self, off: Collection[str], fire: Fire) -> None:
         self.drafts: dict[str, Draft] = {}
+        self.code = Register()
         self._off, self._fire = off, fire
         self._spellings: dict[Node, str] = {}
 
@@ -65,7 +66,7 @@ class States:
                 self.drafts[state] = Draft(state, group.keys, sources, steps, columns | _bookkeeping(sources, steps))
             draft = self.drafts[state]
             for mine, theirs in zip(draft.steps, steps, strict=True):
-                mine += [step for step in theirs if step not in mine]
+                mine[:] = dict.fromkeys([*mine, *theirs])
             names = {}
             for text in expressions(feature.measure.aggregate):
                 bound = group.stream.bind(text)
@@ -75,6 +76,7 @@ class States:
             measure = Measure(renamed(feature.measure.aggregate, names), feature.measure.span)
             draft.measures[measure] = None
             if feature.custom:
+                self.code.add(measure.aggregate.custom, feature.custom)
                 draft.customs[measure.aggregate.custom] = feature.custom
             placed.append((feature, state, measure))
         return placed
@@ -107,6 +109,7 @@ class States:
                 yield table, chain([*steps, *inferred, emit])
 
     def _normal(self, node: Node) -> Node:
+        self.code.add_calls(node)
         if "normalize" in self._off:
             return node
         normal = normalized(node)

@@ -2,9 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
+from muntin.errors import DeclarationError
 from muntin.features.expressions.nodes import Node
-from muntin.features.steps import Step, with_calls
+from muntin.features.steps import Compute, Filter, Step, with_calls
+
+MOST_STEPS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,11 +35,25 @@ Forest = tuple[Tree, ...]
 
 def chain(steps: Iterable[Step]) -> Tree:
     """Steps in a row."""
-    *before, last = with_calls(steps)
+    *before, last = _shortened(list(with_calls(steps)))
     tree = Tree(last)
     for step in reversed(before):
         tree = Tree(step, (tree,))
     return tree
+
+
+def _shortened(steps: list[Step]) -> list[Step]:
+    """Rules recurse over steps. A generated stream may have hundreds, of which derived columns need none of their own
+    and filters in a row need one."""
+    if len(steps) <= MOST_STEPS:
+        return steps
+    short: list[Step] = []
+    needed = [step for step in steps if not isinstance(step, Compute)]
+    for is_filter, run in groupby(needed, lambda step: isinstance(step, Filter)):
+        short += [Filter(tuple(dict.fromkeys(node for it in run for node in it.reads)))] if is_filter else run
+    if len(short) > MOST_STEPS:
+        raise DeclarationError(f"a stream may have {MOST_STEPS} joins, explodes and calls to functions")
+    return short
 
 
 def steps_of(forest: Forest) -> Iterator[Step]:

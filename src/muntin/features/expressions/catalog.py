@@ -65,7 +65,7 @@ def call(name: str, *args: Node) -> Node:
     if name in ("||", "concat", "concat_ws"):
         args = tuple(cast(arg, STR) for arg in args)
     found = fitting(name, args)
-    if name in ("<", "<=", ">", ">=", "in", "greatest", "least", "list") and found.wanted[0].is_nested():
+    if name in (*logic.ORDERING, "in", "list") and found.wanted[0].is_nested():
         raise DeclarationError(f"{name!r} does not take values of type {type_name(found.wanted[0])}")
     return Node(name, found.returns, tuple(map(as_type, args, found.wanted)))
 

@@ -1,7 +1,7 @@
 """Typed nodes as Polars expressions."""
 
 import math
-from collections.abc import Container
+from collections.abc import Callable, Container, Iterable, Mapping
 
 import polars as pl
 
@@ -22,6 +22,21 @@ def finite(values: pl.Series) -> pl.Series:
     if values.dtype != FLOAT or math.isfinite(values.sum()):
         return values
     return values.replace(_NOT_FINITE, None)
+
+
+def only_finite(frame: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
+    for name in names:
+        values = frame.get_column(name)
+        if (clean := finite(values)) is not values:
+            frame = frame.with_columns(clean)
+    return frame
+
+
+def adding(nodes: Mapping[str, Node], ready: Container[Node] = ()) -> Callable[[pl.DataFrame], pl.DataFrame]:
+    """What adds these columns to a frame, in one query. Checking its floats afterwards is quicker than within it."""
+    columns = [_unguarded(node, ready).alias(name) for name, node in nodes.items()]
+    floats = [name for name, node in nodes.items() if node.dtype == FLOAT]
+    return (lambda frame: only_finite(frame.with_columns(columns), floats)) if columns else (lambda frame: frame)
 
 
 def to_polars(node: Node, ready: Container[Node] = ()) -> pl.Expr:

@@ -16,6 +16,7 @@ COMPARISONS = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+ORDERING = frozenset({"<", "<=", ">", ">=", "greatest", "least"})
 
 
 def _balanced(join: Callable[[pl.Expr, pl.Expr], pl.Expr], *terms: pl.Expr) -> pl.Expr:
@@ -45,7 +46,7 @@ FORMS: dict[str, list[Form]] = {
         Form("T T* -> bool", lambda value, *choices: _balanced(operator.or_, *(value == each for each in choices))),
     ],
     "coalesce": [Form("T* -> T", pl.coalesce)],
-    "nullif": [Form("T T -> T", lambda value, other: pl.when((value == other).fill_null(False).not_()).then(value))],
+    "nullif": [Form("T T -> T", lambda value, other: pl.when(value.ne_missing(other)).then(value))],
     "greatest": [Form("T* -> T", pl.max_horizontal)],
     "least": [Form("T* -> T", pl.min_horizontal)],
 } | {name: [Form("T T -> bool", compare)] for name, compare in COMPARISONS.items()}

@@ -18,14 +18,14 @@ def exact(apply: Callable[..., pl.Expr]) -> Callable[..., pl.Expr]:
     return lambda *args: apply(*(arg.cast(pl.Int128) for arg in args)).cast(INT, strict=False)
 
 
-def _spread(divisor: pl.Expr | float) -> pl.Expr:
+def _spread(divisor: pl.Expr | float, beside: pl.Expr) -> pl.Expr:
     """Polars divides by a constant by multiplying with its reciprocal, which makes 3 / 10 differ from 0.3, and only in
-    batches of several rows. It does divide by a column."""
-    return pl.int_range(pl.len()) * 0 + divisor
+    batches of several rows. It does divide by a column, and the dividend is the cheapest one to build that from."""
+    return (beside if beside.meta.is_column() else pl.int_range(pl.len())) * 0 + divisor
 
 
 def divide(left: pl.Expr, right: pl.Expr | float) -> pl.Expr:
-    return left / _spread(right)
+    return left / _spread(right, left)
 
 
 def _int_or_float(apply: Callable[..., pl.Expr], arity: int) -> list[Form]:
@@ -34,7 +34,7 @@ def _int_or_float(apply: Callable[..., pl.Expr], arity: int) -> list[Form]:
 
 def _remainder(left: pl.Expr, right: pl.Expr) -> pl.Expr:
     """SQL's remainder takes the sign of the dividend, where Polars' takes the divisor's."""
-    return left.abs() % _spread(right.abs()) * left.sign()
+    return left.abs() % _spread(right.abs(), left) * left.sign()
 
 
 def _quotient(left: pl.Expr, right: pl.Expr) -> pl.Expr:
