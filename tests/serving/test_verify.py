@@ -26,9 +26,9 @@ def record(values, lag=0.0, row=ROWS[0], pipeline="shop"):
     return served.Served(1, pipeline, AT_US, AT_US, lag, row, values)
 
 
-def outcome(events, *records, pipeline=shop.pipeline):
+def outcome(events, *records, pipeline=shop.pipeline, **other_sources):
     """(equal, lagging, the features that disagree), allowing events ten seconds to arrive."""
-    verdict = verify(pipeline, {"orders": EVENTS + events}, records, 10 * 10**6, "1GB")
+    verdict = verify(pipeline, {"orders": EVENTS + events, **other_sources}, records, 10 * 10**6, "1GB")
     return verdict.equal, verdict.lagging, [each.feature for each in verdict.disagreements]
 
 
@@ -114,6 +114,24 @@ def test_recent_events_may_overtake_each_other_however_many_they_are():
     assert outcome([order(3, amount=50.0), order(2, amount=7.0)], record({"spend_1h": 37.0})) == (0, 1, [])
     burst = [order(n / 100, amount=1.0) for n in range(1, 500)]
     assert outcome(burst, record({"spend_1h": 131.0}), record({"spend_1h": 29.0})) == (0, 1, ["spend_1h"])
+
+
+def test_a_dimension_and_a_second_role_can_lag_too():
+    shops = mt.Dimension("shops", key="shop", schema={"shop": int, "city": str}, time="ts")
+    gap = mt.Derived(gap="spend_1h - friend_spend_1h")
+    pipeline = mt.Pipeline("shop", [shop.user, shop.user.role("friend", user="friend"), shops, gap])
+    versions = [order(900, city="Oslo"), order(2, city="Bergen")]
+    row = ROWS[0] | {"friend": "bob"}
+    records = record({"city": "Oslo", "gap": 0.0}, row=row), record({"city": "Rome", "gap": 1.0}, row=row)
+    found = outcome([order(2, "bob", amount=5.0)], *records, pipeline=pipeline, shops=versions)
+    assert found == (0, 2, ["city", "gap"])
+
+
+def test_a_window_that_has_just_closed_may_still_be_on_its_way():
+    minutes = mt.closed("minutes", shop.orders.by("user").aggregate(n=mt.count().over(mt.Tumbling("1m"))))
+    pipeline = mt.Pipeline("shop", [minutes.by("user").aggregate(peak=mt.max("n_1m").over("1h"))])
+    records = (record({"peak_1h": peak}) for peak in (2, 1, 3))
+    assert outcome([order(30), order(20)], *records, pipeline=pipeline) == (1, 1, ["peak_1h"])
 
 
 def test_top_k_is_held_to_its_bound():

@@ -1,7 +1,7 @@
 """The values that a server could have given while an entity's most recent events were still on their way to it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, product
 from typing import Any, NamedTuple
@@ -13,7 +13,9 @@ from msgspec.structs import replace
 from muntin.columns import AVAILABLE, TIME
 from muntin.features.measures import Aggregate, Measure
 from muntin.planner.reads import Answer, Lookup, Read, Reader, answer
-from muntin.replay.history import History, no_events, sources_of
+from muntin.replay.history import Extent, History, no_events
+from muntin.replay.shelf import Shelf
+from muntin.replay.simulation import all_batches
 from muntin.state.engine import Engine
 from muntin.state.keys import Keys
 from muntin.state.spec import StateSpec
@@ -59,7 +61,7 @@ class _Question:
 class Hindsight:
     """Reads the history once more, keeps the doubted entities' events, and feeds them to the engine step by step."""
 
-    def __init__(self, history: History, doubts: Iterable[Doubt]) -> None:
+    def __init__(self, history: History, doubts: Sequence[Doubt]) -> None:
         self._plan = history.plan
         reader = Reader(self._plan)
         self._reads: dict[tuple[Doubt, str], tuple[Read, list[list[_Question]]]] = {}
@@ -71,7 +73,8 @@ class Hindsight:
                 self._reads[doubt, name] = read, questions
                 for question in (each for of_lookup in questions for each in of_lookup):
                     entities[question.lookup.state][question.lookup.keys[0]].append(question)
-        self._events = _events_of(history, {state: list(keys) for state, keys in entities.items()})
+        period = Extent(min(each.at for each in doubts), max(each.at for each in doubts)) if doubts else None
+        self._events = _events_of(history, {state: list(keys) for state, keys in entities.items()}, period)
         for state, keys in entities.items():
             for key, asked in keys.items():
                 _step_through(self._plan.states[state], self._events[state, key], asked)
@@ -118,16 +121,19 @@ def _joined(answers: Sequence[Answer]) -> Answer:
     return Answer([[values[0] for values in column] for column in columns], answers[0].overflows)
 
 
-def _events_of(history: History, entities: Mapping[str, list[Key]]) -> dict[tuple[str, Key], pl.DataFrame]:
+def _events_of(
+    history: History, entities: Mapping[str, list[Key]], period: Extent | None
+) -> dict[tuple[str, Key], pl.DataFrame]:
     """Each entity's events, in the order in which they became known."""
     specs = {state: history.plan.states[state] for state in entities}
     wanted = {state: Keys.from_rows(keys, specs[state].key_types) for state, keys in entities.items()}
     found: defaultdict[tuple[str, Key], list[pl.DataFrame]] = defaultdict(list)
-    for batches in history.batches(sources_of(history.plan, entities)):
-        for state in entities.keys() & batches.keys():
-            places = pl.Series("__entity", Keys.of_batch(specs[state], batches[state]).among(wanted[state]))
-            for (place,), events in batches[state].with_columns(places).filter(places >= 0).group_by(places.name):
-                found[state, entities[state][place]].append(events.drop(places.name))
+    with Shelf() as shelf:
+        for batches in all_batches(history, set(entities), period, shelf):
+            for state in entities.keys() & batches.keys():
+                places = pl.Series("__entity", Keys.of_batch(specs[state], batches[state]).among(wanted[state]))
+                for (place,), events in batches[state].with_columns(places).filter(places >= 0).group_by(places.name):
+                    found[state, entities[state][place]].append(events.drop(places.name))
     arrival = pl.max_horizontal(pl.selectors.by_name(TIME, AVAILABLE, require_all=False)).alias(_ARRIVAL)
     return {
         (state, key): pl.concat(found[state, key] or [no_events(specs[state])], how="diagonal")

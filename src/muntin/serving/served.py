@@ -78,7 +78,7 @@ class ServedLog:
         if not records:
             return
         try:
-            self._sink([wire.to_json(msgspec.structs.asdict(record)) for record in records])
+            self._sink([wire.to_json(record) for record in records])
         except (MuntinError, OSError, TypeError) as error:
             metrics.UNLOGGED.inc(len(records))
             if not self._failing:

@@ -99,6 +99,8 @@ def _unwrap(value: Any) -> Any:
 
 
 def _rewrite(value: Any, key: Callable[[Any], Any], leaf: Callable[[Any], Any]) -> Any:
+    if isinstance(value, Struct):
+        value = msgspec.structs.asdict(value)
     if isinstance(value, dict):
         return {key(name): _rewrite(each, key, leaf) for name, each in value.items()}
     if isinstance(value, list | tuple):
