@@ -15,7 +15,7 @@ _EXPORTS = {
     "features.functions": "function",
     "features.groups": "Derived",
     "planner": "Pipeline load",
-    "logic": "Logic process closed",
+    "logic": "Logic Context process closed",
     "embedded": "open Store",
     "replay.simulation": "simulate",
     "serving.client": "Client",

@@ -1,6 +1,7 @@
 """One class gives one output in a simulation, in a replay and in a live store."""
 
 import random
+from contextlib import suppress
 
 import pytest
 
@@ -147,8 +148,9 @@ def test_an_exception_names_the_method_and_the_record_and_costs_only_that_record
     assert (letter["stream"], letter["ts"], letter["record"]["ad"]) == ("ignored", oracle.instant(bad["ts"]), -1)
 
 
+@pytest.mark.parametrize("reopen", [False, True])
 @pytest.mark.parametrize("write", range(1, 4))
-def test_a_failure_at_any_write_counts_an_ingest_wholly_or_not_at_all(pipeline, tmp_path, monkeypatch, write):
+def test_a_failure_at_any_write_counts_an_ingest_wholly_or_not_at_all(pipeline, tmp_path, monkeypatch, write, reopen):
     events, real, left = ads.history(7, 60), RocksStorage.write, [write]
 
     def failing(storage, puts, deletes):
@@ -161,13 +163,19 @@ def test_a_failure_at_any_write_counts_an_ingest_wholly_or_not_at_all(pipeline, 
         live.ingest({"clicked": events["clicked"]})
         with monkeypatch.context() as patch:
             patch.setattr(RocksStorage, "write", failing)
-            with pytest.raises(mt.StateError, match="full"):
+            taken = False
+            with suppress(mt.StateError):
                 live.ingest({"shown": events["shown"]})
-            live.store.close()
-        live.reopen()
-        if not live.get(END)[0]["shown_all"]:
+                taken = True
+            if reopen:
+                live.store.close()
+        if reopen:
+            live.reopen()
+        if not taken:
             live.ingest({"shown": events["shown"]})
         live.idle(3 * HOUR)
+        live.reopen()
+        live.idle(HOUR)
         assert live.get(END) == ads.expected(events, END)
 
 

@@ -78,7 +78,7 @@ def test_a_replay_hands_over_to_workers_that_count_once_through_a_kill(start, tm
         pass_time(fleet, END + HOUR)
         comes_to(fleet, ads.expected(events, END + 50 * MINUTE), END + 50 * MINUTE)
 
-        too_late = {"user": "u2", "ad": 3, "ts": END}
+        too_late = {"user": "u2", "ad": 3, "ts": cuts[1]}
         fleet.send("clicked", [too_late])
         failed, late = fleet.running[0].until(lambda: len(found := letters(fleet)) == 2 and found, "two dead letters")
     assert "Ignored.on_event failed" in failed.cause

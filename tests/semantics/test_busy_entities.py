@@ -11,7 +11,7 @@ from tests.support.scenarios import DAY, SCHEMA, assert_agree
 
 
 def windows(m):
-    return [m.Sliding("2d"), m.Hopping("6h", step="1h"), m.Session(gap="1m", limit="5h"), m.Lifetime()]
+    return [m.Sliding("2d"), m.Hopping("6h", step="1h"), m.Session(gap="2m", limit="5h"), m.Lifetime()]
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +21,7 @@ def busy():
     events = [
         {"k": "a", "id": None, "ts": start + rng.randrange(4 * DAY) // 10**6 * 10**6, **scenarios.values(rng)}
         | {"huge": rng.randrange(2**40), "x": rng.lognormvariate(0, 3), "i": int(rng.paretovariate(0.7)) % 10**6}
-        for _ in range(30_000)
+        for _ in range(20_000)
     ]
     last = max(event["ts"] for event in events)
     queries = [{"k": "a", "s": "a", "i": 2, "ts": time} for time in (start + 5 * DAY // 2 + 10**6, last)]

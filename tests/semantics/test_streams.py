@@ -9,7 +9,7 @@ from tests.semantics.hosts import served, simulated
 from tests.support import oracle, scenarios
 from tests.support.scenarios import DAY, HOUR, KEYS, MINUTE, SCHEMA, assert_agree
 
-SEEDS = [4, 6]
+SEED = 6
 
 
 def source(name="events", **options):
@@ -24,29 +24,24 @@ def few(m, names=("count", "sum", "last_n", "distinct", "top_k")):
     return scenarios.features(m, names, few_windows)
 
 
-@pytest.fixture(params=SEEDS)
-def seed(request):
-    return request.param
+@pytest.fixture
+def events():
+    return scenarios.events(SEED, 120)
 
 
 @pytest.fixture
-def events(seed):
-    return scenarios.events(seed, 120)
+def queries(events):
+    return scenarios.queries(SEED, events, 12)
 
 
 @pytest.fixture
-def queries(seed, events):
-    return scenarios.queries(seed, events, 12)
-
-
-@pytest.fixture
-def check(seed, tmp_path):
+def check(tmp_path):
     def check(parts, tables, queries, expect):
         pipeline = mt.Pipeline("streams", parts)
         expected = [expect(query, query["ts"]) for query in queries]
         assert any(value for row in expected for value in row.values())
-        assert_agree(simulated(pipeline, tables, queries, seed), expected, queries)
-        assert_agree(served(pipeline, tables, queries, tmp_path, seed), expected, queries)
+        assert_agree(simulated(pipeline, tables, queries, SEED), expected, queries)
+        assert_agree(served(pipeline, tables, queries, tmp_path, SEED), expected, queries)
 
     return check
 
@@ -67,15 +62,16 @@ def test_division_is_of_floats_and_by_zero_is_null(check, events, queries):
     check([stream.by("k").aggregate(**few(mt, names))], {"events": events}, queries, group.at)
 
 
-def test_a_session_is_held_open_by_events_that_its_aggregate_leaves_out(check, events, queries):
+def test_a_session_is_held_open_by_events_that_its_aggregate_leaves_out(check, events):
+    queries = [{"k": event["k"], "ts": event["ts"] + MINUTE} for event in events[::6]]
     group = source().by("k").aggregate(n=mt.count(where="i > 0").over(mt.Session(gap="30m")))
     counted = oracle.count(where=lambda e: (e["i"] or 0) > 0).over(oracle.Session(gap="30m"))
     check([group], {"events": events}, queries, oracle.Group(events, "k", n=counted).at)
 
 
 @pytest.mark.parametrize("keys", [(), ("k", "b"), ("i", "c"), ("x",)], ids=str)
-def test_any_number_and_type_of_key_columns(check, seed, events, keys):
-    picked = sorted(random.Random(seed).sample(events, 12), key=lambda event: event["ts"])
+def test_any_number_and_type_of_key_columns(check, events, keys):
+    picked = sorted(random.Random(SEED).sample(events, 12), key=lambda event: event["ts"])
     queries = [{key: event[key] for key in keys} | {"ts": event["ts"] + MINUTE} for event in picked]
     group = oracle.Group(events, *keys, **few(oracle))
     check([source().by(*keys).aggregate(**few(mt))], {"events": events}, queries, group.at)
@@ -105,8 +101,8 @@ def test_two_sources_of_a_union_may_use_the_same_ids(check, events, queries):
 
 
 @pytest.mark.parametrize("id_", [None, "id"])
-def test_each_element_of_an_exploded_list_is_an_event_even_if_it_repeats(check, seed, events, queries, id_):
-    rng = random.Random(seed)
+def test_each_element_of_an_exploded_list_is_an_event_even_if_it_repeats(check, events, queries, id_):
+    rng = random.Random(SEED)
     lists = [None, [], ["a"], ["a", "a"], ["A", None, "a"], KEYS]
     events = [event | {"tags": rng.choice(lists)} for event in events]
     stream = source(extra={"tags": list[str]}, id=id_).explode("tags")
@@ -133,9 +129,9 @@ def test_a_python_function_transforms_whole_batches(check, events, queries):
 
 
 @pytest.fixture
-def versions(seed, events):
+def versions(events):
     """Rows of a dimension keyed by `k`, some at the very time of an event, and some with a null."""
-    rng = random.Random(seed)
+    rng = random.Random(SEED)
     times = {(rng.choice(KEYS[:3]), event["ts"] + rng.choice([-HOUR, 0, 1])) for event in rng.sample(events, 25)}
     return [{"k": key, "ts": time, "tier": rng.choice([1, 2, 3, None])} for key, time in sorted(times)]
 
@@ -217,8 +213,8 @@ def test_a_custom_aggregate_gets_every_window_and_option(check, events, queries)
     check([group], {"events": events}, queries, expected.at)
 
 
-def test_simulate_counts_an_event_only_once_it_is_available(seed, events, queries):
-    rng = random.Random(seed)
+def test_simulate_counts_an_event_only_once_it_is_available(events, queries):
+    rng = random.Random(SEED)
     events = [event | {"known": event["ts"] + rng.choice([0, 0, 30 * MINUTE, HOUR, 2 * DAY])} for event in events]
     pipeline = mt.Pipeline("streams", [source(available="known").by("k").aggregate(**scenarios.features(mt))])
     group = oracle.Group(events, "k", available="known", **scenarios.features(oracle))

@@ -211,14 +211,14 @@ class Store:
             self.engine.drop_unused()  # Removed features may hold the entity under keys that are no longer declared.
             until = max([self._clock(), *(held[-1].last for held in self._ledger.sources.values())])
             if self._timers:
-                entities.states_of(self.plan.states.values(), entity)
+                entities.states_of(self.plan.states.values(), entity)  # refuses a mistaken key
                 with self._timers.erasing(entity, self._clock()) as journal, Shelf() as shelf:
                     self._commit(Buckets(shelf, 0), shelf, self._ledger.naming(journal))
             entities.erase(self.plan.states.values(), self.engine, entity, until)
 
     def dead_letters(self) -> list[dict[str, Any]]:
         """The last 30 days' events and timers that users' logic could not take: `stream`, `ts`, `record`, `cause`."""
-        with self._in_use():
+        with self._in_use(), self._writing:
             return self._timers.dead_letters() if self._timers else []
 
     def merge(self) -> None:

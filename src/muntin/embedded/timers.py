@@ -3,13 +3,14 @@
 import logging
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 import polars as pl
 from msgspec import msgpack
 
+from muntin.errors import StateError
 from muntin.inputs import convert
 from muntin.inputs.values import format_instant
 from muntin.logic.emitted import Fail, Failure, emitted_by, inputs_of
@@ -45,9 +46,11 @@ class Timers:
         self._opened = opened
         self.failures: list[Failure] = []
         """Those since the last save."""
+        self._owed: Changes | None = None
+        """Changes that count, and are still only in the journal."""
         if (journal := storage.get([_JOURNAL])[0]) is not None:
             name, changes = msgpack.decode(journal, type=tuple[str, Changes])
-            self._write(changes if name == checkpointed else {})
+            self._owed = changes if name == checkpointed else {}
 
     @classmethod
     def of(cls, plan: Plan, storage: Storage, lookup: Lookup, checkpointed: str, opened: int) -> "Timers | None":
@@ -92,9 +95,12 @@ class Timers:
             expired = takewhile(lambda key: key < _letter(now - _LETTERS_KEPT, ""), self._storage.keys(_LETTERS))
             changes |= dict.fromkeys(expired)
             changes |= {_letter(now, f"{name}{at:09}"): msgpack.encode(each) for at, each in enumerate(failures)}
+        self._settle()
         self._storage.write([(_JOURNAL, msgpack.encode((name, changes)))], [])
         yield name
-        self._write(changes)
+        self._owed = changes
+        with suppress(StateError):  # the events are taken, and the next call tries again
+            self._settle()
         if failures:
             log.error(f"{failures[0].cause}. Records set aside in Store.dead_letters(): {len(failures):,} more")
 
@@ -120,13 +126,16 @@ class Timers:
         return {key: msgpack.decode(value, type=Failure) for key, value in self._read(_LETTERS).items()}
 
     def _read(self, prefix: bytes) -> dict[bytes, bytes]:
+        self._settle()
         keys = list(takewhile(lambda key: key.startswith(prefix), self._storage.keys(prefix)))
         found = zip(keys, self._storage.get(keys), strict=True)
         return {key.removeprefix(prefix): value for key, value in found if value is not None}
 
-    def _write(self, changes: Changes) -> None:
-        puts = [(key, value) for key, value in changes.items() if value is not None]
-        self._storage.write(puts, [_JOURNAL, *(key for key, value in changes.items() if value is None)])
+    def _settle(self) -> None:
+        if (changes := self._owed) is not None:
+            puts = [(key, value) for key, value in changes.items() if value is not None]
+            self._storage.write(puts, [_JOURNAL, *(key for key, value in changes.items() if value is None)])
+            self._owed = None
 
 
 def _letter(now: int, name: str) -> bytes:

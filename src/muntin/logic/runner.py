@@ -31,7 +31,7 @@ class Running(NamedTuple):
 
 def stop(failure: Failure) -> None:
     """What becomes of a failure in a replay or a simulation."""
-    raise FunctionError(failure.cause)
+    raise InputError(failure.cause)
 
 
 def intake(plan: Plan, source: str, frame: pl.DataFrame, lookup: Lookup | None) -> Iterator[tuple[str, pl.DataFrame]]:
