@@ -1,22 +1,16 @@
 """Real workers on the payments workload, with the settings that a user gets."""
 
 import contextlib
-import operator
 from collections.abc import Iterator
 
 import polars as pl
 
 from benchmarks.support import kafka, payments
+from benchmarks.support.processes import declaring
 from benchmarks.support.rows import Run
-from scripts.local import wait_until
 from tests.support.fleet import Fleet, Worker
-from tests.support.kafka import end_offsets
 
-DECLARATION = """
-from benchmarks.support import payments
-
-pipeline = payments.pipeline("{name}", "{name}-payments")
-"""
+DECLARATION = declaring(payments.pipeline, name="{name}", topic="{name}-payments")
 
 
 @contextlib.contextmanager
@@ -30,11 +24,7 @@ def payments_fleet(run: Run, partitions: int = 8, topic_partitions: int = kafka.
 
 
 def fill(fleet: Fleet, events: pl.DataFrame) -> None:
-    """Write the events, and return once readers can see them all."""
-    topic = fleet.topic("payments")
-    before = end_offsets(fleet.broker, topic)
-    kafka.fill(fleet.broker, topic, events)
-    wait_until(lambda: all(map(operator.gt, end_offsets(fleet.broker, topic), before)), "the commit to show")
+    kafka.fill(fleet.broker, fleet.topic("payments"), events)
 
 
 def until_saved(worker: Worker) -> None:

@@ -23,7 +23,7 @@ from tests.support.fleet import Fleet
 
 USERS, MERCHANTS, MOST_WORKERS, CHECK_EVERY = 100_000, 500, 3, 10
 HOUR_MS, SPAN_MS = 3_600_000, 3 * 86_400_000
-PLANTED = [name for name in faulty.FAULTS if name != "inside a restore"]
+PLANTED = [name for name in faulty.FAULTS if name not in ("inside a restore", "slow fence")]
 
 
 def payments(count, seed):

@@ -1,18 +1,18 @@
 """`muntin`, with one fault planted in it: `python -m tests.fleet.faulty FAULT TRIGGER worker ...`.
 
-The fault strikes the first time that its stage is reached while the file TRIGGER exists.
+The fault strikes the first time that its stage is reached while the file TRIGGER exists. A slow fence recurs.
 """
 
 import os
 import resource
 import signal
 import sys
+import time
 from pathlib import Path
-
-from muntin.state.engine import Engine
 
 from muntin import cli
 from muntin.agents.changelog import Changelog
+from muntin.state.engine import Engine
 from muntin.topics.follower import Follower
 from muntin.topics.intake import Intake
 
@@ -23,6 +23,10 @@ def die(*_):
 
 def freeze(*_):
     os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def dawdle(*_):
+    time.sleep(3)
 
 
 def die_once_delivered(intake):
@@ -50,6 +54,7 @@ FAULTS = {
     "inside a merge": (Changelog, "write", "after", lambda puts, deletes: deletes, die),
     "inside a restore": (Changelog, "restore", "after", lambda records: records, die),
     "frozen before a checkpoint": (Changelog, "write", "before", lambda puts, _: has_pages(puts), freeze),
+    "slow fence": (Changelog, "_fence", "after", lambda *_: True, dawdle),
     "disk full": (Changelog, "_copy", "before", lambda puts, *_: has_pages(puts), fill_the_disk),
 }
 KILLS = [name for name, (*_, strike) in FAULTS.items() if strike in (die, die_once_delivered)]
@@ -61,7 +66,8 @@ def plant(fault, trigger):
 
     def maybe(now, self, arguments):
         if now == when and applies(*arguments) and trigger.exists():
-            trigger.unlink(missing_ok=True)
+            if strike is not dawdle:
+                trigger.unlink(missing_ok=True)
             strike(self)
 
     def method(self, *arguments):

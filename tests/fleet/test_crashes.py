@@ -29,7 +29,9 @@ def test_kill_9_at_each_stage_of_intake_checkpoint_merge_and_restore(broker, tmp
             worker = fleet.start(state=state, program=faulty.program(stage, trigger))
             pay_until(fleet, lambda worker=worker: not worker.alive, f"a kill {stage}")
             assert worker.process.returncode == -signal.SIGKILL, worker.log()
-        fleet.start(state=state)
+        # A takeover that lasts longer than the session must not cost the worker its place in the group.
+        trigger.touch()
+        fleet.start(state=state, program=faulty.program("slow fence", trigger))
         fleet.check()
 
 

@@ -37,20 +37,38 @@ class _Store(rocksdb.Store):
     logger = logging.getLogger("faust")
     host: Host
     _group_generation = -1
+    _assigning: "asyncio.Task[None] | None" = None
+    _restoring = False
 
     async def on_rebalance(self, assigned: set[TP], revoked: set[TP], newly: set[TP], generation_id: int = 0) -> None:
         numbers = [tp.partition for tp in assigned if tp.topic == self.table.changelog_topic_name]
         continuous, self._group_generation = generation_id == self._group_generation + 1, generation_id
-        await asyncio.to_thread(self.host.assign, numbers, self.partition_path, continuous)
+        earlier, self._restoring = self._assigning, False
 
-    def persisted_offset(self, tp: TP) -> int | None:
-        """Where the restore begins, or None if there is none to do."""
-        storage = self.host.partitions[tp.partition].storage
-        return None if storage.restored else storage.offset
+        async def assign() -> None:
+            if earlier:
+                await earlier
+            try:
+                await asyncio.to_thread(self.host.assign, numbers, self.partition_path, continuous)
+            except Exception as error:
+                self.host.lifetime.end(error)
+
+        self._assigning = asyncio.create_task(assign())
+
+    async def fenced(self) -> dict[int, int]:
+        """Wait for the latest assignment. Gives the last offset on disk of each partition that needs restoring."""
+        while (assigning := self._assigning) and not assigning.done():
+            await asyncio.shield(assigning)
+        self._restoring = True
+        storages = {number: partition.storage for number, partition in self.host.partitions.items()}
+        return {number: storage.offset for number, storage in storages.items() if not storage.restored}
+
+    def persisted_offset(self, tp: TP) -> None:
+        """It is not known until the partition is `fenced`."""
 
     def apply_changelog_batch(self, batch: Iterable[EventT], to_key: Any, to_value: Any) -> None:
         records = defaultdict(list)
-        for event in batch:
+        for event in batch if self._restoring else ():
             records[event.message.partition].append((event.message.offset, event.message.key, event.message.value))
         try:
             for number, each in records.items():
@@ -132,7 +150,7 @@ class Agents:
         )
         internals.install_consumer(app)
         changelog = app.topic(host.generation.topic("changelog", host.pool), acks=False, allow_empty=True)
-        table = app.Table("state", changelog_topic=changelog, recovery_buffer_size=64)
+        table = app.Table(internals.TABLE, changelog_topic=changelog, recovery_buffer_size=64)
         store = _Store("rocksdb://", app, table, loop=self._loop)
         store.host = host
         internals.use_store(table, store)

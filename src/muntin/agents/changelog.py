@@ -8,11 +8,10 @@ import logging
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from faust.stores.rocksdb import Store
@@ -23,8 +22,6 @@ from muntin.state.storage import RocksStorage
 from muntin.topics.cluster import PATIENCE, Cluster, fatal_errors
 from muntin.topics.envelope import DamagedError, seal, unseal
 from muntin.topics.generations import TOMBSTONES_KEPT_MS
-
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -85,13 +82,16 @@ class Changelog:
         self._copy(puts, deletes, offset)
 
     def get(self, keys: list[bytes]) -> list[bytes | None]:
-        return self._reading(lambda: self._local.get(keys))
+        with self._reading():
+            return self._local.get(keys)
 
     def keys(self, start: bytes) -> Iterator[bytes]:
-        return iter(self._reading(lambda: [key for key in self._local.keys(start) if key != Store.offset_key]))
+        with self._reading():
+            yield from (key for key in self._local.keys(start) if key != Store.offset_key)
 
     def purge(self) -> None:
-        self._reading(self._local.purge)
+        with self._reading():
+            self._local.purge()
 
     def close(self) -> None:
         with self._lock:
@@ -165,14 +165,13 @@ class Changelog:
             self._local.write([*puts, (Store.offset_key, stamp)], deletes)
             self.offset = offset
 
-    def _reading(self, read: Callable[[], T]) -> T:
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """RocksDB refuses a read once it is closed, as it does when a checksum is wrong."""
         try:
-            if not self.closed:
-                return read()
+            yield
         except StateError as error:
-            if not self.closed:
-                raise self.discard(error) from error
-        raise self._disowned("it has moved")
+            raise (self._disowned("it has moved") if self.closed else self.discard(error)) from error
 
     def _disowned(self, cause: str) -> DisownedError:
         return DisownedError(f"partition {self._partition} is no longer served here: {cause}")

@@ -68,7 +68,7 @@ class Host:
         kept = {
             number: partition
             for number, partition in self.partitions.items()
-            if continuous and number in numbers and partition.storage.restored and not partition.storage.closed
+            if continuous and number in numbers and not partition.storage.closed
         }
         gone, self.partitions = [each for number, each in self.partitions.items() if number not in kept], kept
         for partition in gone:

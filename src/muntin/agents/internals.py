@@ -8,8 +8,9 @@ from aiokafka import AIOKafkaConsumer
 from faust.tables import TableManager
 from faust.tables.recovery import Recovery, ServiceStopped
 from faust.transport.drivers import aiokafka as driver
-from faust.types import TP, CollectionT
+from faust.types import TP
 
+TABLE = "state"
 _FETCH_WAIT = 0.1
 
 _log = logging.getLogger("faust")
@@ -76,10 +77,23 @@ def install_consumer(app: Any) -> None:
 class _Recovery(Recovery):
     logger = _log
 
-    def add_active(self, table: CollectionT, tp: TP) -> None:
-        """A partition that stays open through a rebalance is still being written: there is no end to restore it to."""
-        if table.persisted_offset(tp) is not None:
-            super().add_active(table, tp)
+    async def _build_highwaters(self, consumer: Any, tps: set[TP], destination: Any, title: str) -> None:
+        """The first step of a restore, and so the place to wait for the fences: aiokafka sends no heartbeats during
+        `on_rebalance`, so a worker that waited there could be thrown out of the group again and again.
+
+        A partition that stays open is left out. It is still being written, and has no end to be restored to.
+        """
+        # A restore that this one interrupts may have let records flow, from other offsets.
+        consumer.stop_flow()
+        consumer.pause_partitions(tps)
+        self.app.flow_control.suspend()
+        self.app.flow_control.clear()
+        starts = await self.tables[TABLE].data.fenced()
+        self.buffers.clear()
+        tps.difference_update([tp for tp in tps if tp.partition not in starts])
+        for tp in tps:
+            self.active_offsets[tp] = starts[tp.partition]
+        await super()._build_highwaters(consumer, tps, destination, title)
 
     async def _wait(self, coro: Any, timeout: float | None = None) -> None:
         """Faust takes a timeout for a shutdown, and quietly never restores anything again."""
