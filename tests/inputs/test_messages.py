@@ -2,6 +2,7 @@ import json
 import random
 from datetime import UTC, datetime
 
+import polars as pl
 import pytest
 
 from muntin.inputs import decode_lines
@@ -84,6 +85,12 @@ def test_lists_and_datetimes_are_checked_item_by_item():
     )
     assert frame.rows() == [([1, 2], [], datetime(1970, 1, 1, 0, 1, tzinfo=UTC), 0)]
     assert [cause.split(":")[0] for _, cause in bad] == ["column 'n'", "column 'tags'"]
+
+
+@pytest.mark.parametrize("values", [[[1, 2], None, [], [None, 3], None], [None], [[]], [None, None], [[1]]])
+def test_lists_keep_their_items_and_their_nulls(values):
+    frame = decode(shape({"n": list[int]}, unit="s"), [{"n": each, "ts": 0} for each in values]).frame
+    assert (frame["n"].to_list(), frame["n"].dtype) == (values, pl.List(pl.Int64))
 
 
 def test_only_the_columns_asked_for_and_the_id_are_decoded():

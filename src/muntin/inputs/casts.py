@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,17 @@ def cast_times(values: Values, shape: Shape, most: int) -> tuple[pl.Series, Faul
         return micros, {}
     left = _left_over(column, micros, "datetime")[:most]
     return micros, dict(zip(left.to_list(), why_not_times(column.gather(left), shape), strict=True))
+
+
+def column_of(values: list[Any], kind: str) -> pl.Series:
+    """Values that are all of the type as a column. Lists are cut from one flat column, as Polars is slow row by row."""
+    if not kind.startswith("list") or not values:
+        return pl.Series(values, dtype=DTYPES[kind])
+    items = column_of(list(chain.from_iterable(filter(None, values))), kind[5:-1])
+    lengths = pl.Series([None if each is None else len(each) for each in values], dtype=pl.Int64)
+    return pl.select(
+        pl.lit(items.implode()).list.slice(pl.lit(lengths.cum_sum() - lengths), pl.lit(lengths))
+    ).to_series()
 
 
 def _mixed_times(values: list[Any], shape: Shape, most: int) -> tuple[pl.Series, Faults]:
@@ -192,7 +204,7 @@ def _one_by_one(values: list[Any], kind: str, shape: Shape, most: int) -> tuple[
             if len(faults) == most:
                 typed[row:] = [None] * (len(typed) - row)
                 break
-    return pl.Series(typed, dtype=DTYPES[kind]), faults
+    return column_of(typed, kind), faults
 
 
 def _unusual(values: list[Any], kind: str) -> Sequence[int]:

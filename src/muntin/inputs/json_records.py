@@ -12,10 +12,8 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import polars as pl
 
-from muntin.columns import DTYPES
-from muntin.inputs.casts import Values
+from muntin.inputs.casts import Values, column_of
 from muntin.inputs.limits import EVENT_BYTES, EVENT_TOO_LARGE
 from muntin.inputs.pieces import Fault, Piece, Places
 from muntin.inputs.shape import Shape
@@ -169,9 +167,9 @@ def _series(values: list[Any], kind: str) -> Values:
     """A column straight from values whose types the decoder has checked. Anything odd is left for the cast."""
     if kind == "datetime":
         kind = "str" if values and isinstance(values[0], str) else "int"
-    if kind in ("list[int]", "list[datetime]"):
+    if kind == "list[datetime]":
         return values
     try:
-        return pl.Series(values, dtype=DTYPES[kind])
+        return column_of(values, kind)
     except (TypeError, OverflowError):
         return values
