@@ -6,7 +6,7 @@ import subprocess
 import sys
 from contextlib import redirect_stderr
 from pathlib import Path
-from urllib.request import urlopen
+from socket import create_connection
 
 import polars as pl
 import pytest
@@ -74,7 +74,7 @@ def test_get_asks_the_server_that_init_suggests(muntin):
     server = subprocess.Popen([sys.executable, "-m", *shlex.split(NEXT_COMMANDS[-1]), "--port", str(port)])
     try:
         url = f"http://127.0.0.1:{port}"
-        wait_until(lambda: urlopen(f"{url}/readyz").close() is None, "the server", ignoring=(OSError,))
+        wait_until(lambda: create_connection(("127.0.0.1", port)).close() is None, "the server", ignoring=(OSError,))
         assert muntin(GET.replace("--state state", f"--url {url}")) == local
         assert "in use" in muntin(GET, fails=True)
     finally:
