@@ -1,5 +1,6 @@
 """Every event counts once, whatever happens to a worker or its disk."""
 
+import itertools
 import json
 import shutil
 import signal
@@ -16,7 +17,8 @@ from tests.support import kafka
 
 def pay_until(fleet, happened, what):
     """Keep events coming, with pauses in which the worker makes checkpoints."""
-    wait_until(lambda: happened() or fleet.pay(50), what, every=1.3, timeout=240)
+    ticks = itertools.count()
+    wait_until(lambda: happened() or (next(ticks) % 12 == 0 and fleet.pay(50)), what, every=0.05, timeout=240)
 
 
 def test_kill_9_at_each_stage_of_intake_checkpoint_merge_and_restore(broker, tmp_path):

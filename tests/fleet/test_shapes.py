@@ -73,6 +73,7 @@ def test_a_union_and_dimensions_from_a_compacted_topic_and_a_file(broker, tmp_pa
         assert {json.loads(letter.value())["amount"] for letter in letters} == {0}
         assert b"share" in dict(letters[0].headers())["muntin.cause"]
 
+        assert first.call("/v1/events/users", b'{"user": "u1", "factor": 1, "ts": 1}')[0] == 400
         fleet.send("shops", [None], keys=[b"0"])
         assert fleet.get([{"merchant": 0}, {"merchant": 2}], ["risky"], worker=second) == [
             {"risky": None},
@@ -147,3 +148,9 @@ def test_a_rolling_deploy_that_removes_a_feature_keeps_the_others_and_never_serv
     for row, values in zip(ROWS, wanted, strict=True):
         status, text = old.call("/v1/features", {"rows": [row], "features": ["spend_all"], "at": fleet.at.isoformat()})
         assert status != 200 or json.loads(text)["rows"] == [{"spend_all": values["spend_all"]}]
+
+    fleet.saved(new)
+    new.stop()
+    fleet.pay()
+    assert fleet.get([{}], ["total_all"], fleet.at, old) == [{"total_all": 600}]
+    assert "no history for spend_1h, spend_all" in old.log()

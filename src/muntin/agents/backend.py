@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from muntin.agents.dimensions import Dimensions
 from muntin.agents.host import Host
-from muntin.errors import UnavailableError
+from muntin.errors import InputError, UnavailableError
 from muntin.serving.backend import Partition, Shard
 from muntin.topics.posted import Poster
 
@@ -65,6 +65,8 @@ class FleetBackend:
         return ready and all(self._phase(number) == "ready" for number in self._host.assigned)
 
     async def ingest(self, source: str, body: bytes) -> int:
+        if source in self._host.options.dimension_files:
+            raise InputError(f"this worker reads the dimension {source!r} from a file, so posted rows would be lost")
         return await asyncio.to_thread(self._poster.post, source, body)
 
     def _phase(self, number: int) -> str:

@@ -26,6 +26,7 @@ from muntin.topics.generations import TOMBSTONES_KEPT_MS
 log = logging.getLogger(__name__)
 
 _FENCE = b"__muntin\0fence__"
+_LOCAL_WRITE = 512 << 10
 
 
 class DisownedError(UnavailableError):
@@ -50,6 +51,7 @@ class Changelog:
         self._producer = cluster.broker.producer(**{"transactional.id": f"{topic}.{partition}"})
         self._fence_offset = self._fence(cluster)
         self._lock = threading.Lock()
+        self._readers: list[None] = []
         self.offset = -1
         """The last record that the copy holds."""
         self.closed = False
@@ -96,7 +98,9 @@ class Changelog:
     def close(self) -> None:
         with self._lock:
             if not self.closed:
-                self.closed = True
+                self.closed, deadline = True, time.monotonic() + PATIENCE
+                while self._readers and time.monotonic() < deadline:  # RocksDB cannot be closed under a read.
+                    time.sleep(0.001)
                 with suppress(StateError):
                     self._local.close()
 
@@ -158,18 +162,31 @@ class Changelog:
         return local
 
     def _copy(self, puts: Sequence[tuple[bytes, bytes]], deletes: Sequence[bytes], offset: int) -> None:
+        """In small batches, because RocksDB holds the GIL while it writes. The offset comes with the last of them, so
+        after a crash in between, the restore repeats them all."""
         stamp = seal(_Stamp(self._identity, offset, time.time()))
         with self._lock:
             if self.closed:
                 raise self._disowned("it has moved")
-            self._local.write([*puts, (Store.offset_key, stamp)], deletes)
+            batch, size = [], 0
+            for key, value in puts:
+                batch.append((key, value))
+                if (size := size + len(value)) > _LOCAL_WRITE:
+                    self._local.write(batch, ())
+                    batch, size = [], 0
+            self._local.write([*batch, (Store.offset_key, stamp)], deletes)
             self.offset = offset
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        """RocksDB refuses a read once it is closed, as it does when a checksum is wrong."""
         try:
-            yield
+            self._readers.append(None)
+            try:
+                if self.closed:
+                    raise self._disowned("it has moved")
+                yield
+            finally:
+                self._readers.pop()
         except StateError as error:
             raise (self._disowned("it has moved") if self.closed else self.discard(error)) from error
 

@@ -43,6 +43,8 @@ class Host:
         self.partitions: dict[int, Partition] = {}
         self.assigned: frozenset[int] = frozenset()
         self.joined = False
+        self.serving = False
+        """Whether any partition has opened, which ends the time in which starting can be refused."""
         self._writers: dict[Partition, threading.Thread] = {}
         self._intakes: dict[str, Intake] = {}
 

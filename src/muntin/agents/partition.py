@@ -14,7 +14,7 @@ from muntin.agents.changelog import Changelog, DisownedError
 from muntin.agents.companion import Companion
 from muntin.agents.companions import COMPANIONS
 from muntin.agents.inbox import Inbox, Letter
-from muntin.errors import StateError
+from muntin.errors import StateError, UnavailableError
 from muntin.serving import metrics
 from muntin.state.engine import Engine
 from muntin.topics.batches import Batch, Ledger, Rewind
@@ -123,7 +123,11 @@ class Partition:
         except StateError as error:
             raise self.storage.discard(error) from error
         if self.engine.missing and not self._host.options.from_now:
-            raise no_history(feature_names(self.plan, self.engine.missing))
+            refusal = no_history(feature_names(self.plan, self.engine.missing))
+            if not self._host.serving:
+                raise refusal
+            log.warning("partition %d: %s", self.number, refusal)  # A rolling deploy must not end the old workers.
+        self._host.serving = True
         self._adopt()
         stored = (self.engine.position or {}).get("fleet")
         saved = unseal(stored, Position) if stored else Position({}, Ledger(), {})
@@ -137,7 +141,10 @@ class Partition:
 
     def _find_bounds(self, saved: dict[str, int]) -> None:
         """Where to resume, and how far to get before anything is served: to what the sources hold now."""
-        bounds = {kind: self.cluster.bounds(self.generation.topic(kind, self.pool))[self.number] for kind in KINDS}
+        topics = {kind: self.cluster.bounds(self.generation.topic(kind, self.pool)) for kind in KINDS}
+        if not all(topics.values()):
+            raise UnavailableError(f"a topic of {self.generation.name(self.pool)} is missing")
+        bounds = {kind: partitions[self.number] for kind, partitions in topics.items()}
         self._offsets = {
             kind: saved[kind] if first <= saved.get(kind, -1) <= end else first for kind, (first, end) in bounds.items()
         }
@@ -199,7 +206,7 @@ class Partition:
         for batch in batches:
             for cover in batch.covers if batch.source in self.plan.sources else ():
                 if self._ledger.mark(*(origin := (batch.source, cover.partition))) >= cover.stop:
-                    self._as_of[origin] = max(cover.as_of, self._as_of.get(origin, self._assigned_at))
+                    self._as_of[origin] = max(cover.as_of, self._as_of.get(origin) or time.time() - self.lag_seconds)
         self._ask_again([gap for origin, gap in gaps.items() if gap.offset == self._ledger.mark(*origin)])
 
     def _apply(self, fold: list[dict[str, pl.DataFrame]], fed: tuple[int, ...]) -> None:
