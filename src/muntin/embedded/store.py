@@ -7,7 +7,7 @@ import sys
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -159,7 +159,10 @@ class Store:
 
     def _commit_with_logic(self, buckets: Buckets, shelf: Shelf, ledger: Ledger, arrival: Arrival | None) -> None:
         """Commit the events in `buckets` together with whatever users' logic emits by now."""
-        with self._timers.step(self._clock(), arrival) if self._timers else nullcontext(([], None)) as (made, journal):
+        with ExitStack() as stack:
+            made, journal = (
+                stack.enter_context(self._timers.step(self._clock(), arrival)) if self._timers else ([], None)
+            )
             for batches in made:
                 for state, batch in batches.items():
                     buckets.add(self.plan.states[state], batch)
