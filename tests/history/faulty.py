@@ -23,10 +23,11 @@ FAULTS = {
 }
 
 
-def program(fault, directory):
-    """What to run in place of `-m muntin`. The fault strikes once."""
-    (trigger := directory / fault).touch()
-    return ("-m", "tests.history.faulty", fault, trigger)
+def program(fault, directory, armed=True):
+    """What to run in place of `-m muntin`. The fault strikes once, when `directory` has a file of its name."""
+    if armed:
+        (directory / fault).touch()
+    return ("-m", "tests.history.faulty", fault, directory / fault)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,9 @@ from muntin.topics.cluster import Cluster
 from muntin.topics.generations import Registry
 from muntin.topics.settings import Broker
 
+PATIENT = 30
+"""A session timeout for tests that kill no worker, so that a busy machine cannot cause a rebalance."""
+
 
 def write(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))

@@ -6,14 +6,15 @@ import sys
 
 import polars as pl
 import pytest
+from msgspec import structs
 
 from muntin.columns import TIME, key_column
-from muntin.topics.envelope import bytes_frame
+from muntin.topics.envelope import bytes_frame, seal
 from muntin.topics.history.messages import Past, read_message
 from tests.fleet import admin
 from tests.fleet.payments import DECLARATION, GROUPS, PIPELINE, ROWS, SOURCE, START_MS, Payments
 from tests.history import faulty
-from tests.history.support import from_topic, generations, meanwhile, write
+from tests.history.support import PATIENT, from_topic, generations, meanwhile, write
 from tests.support import kafka
 from tests.support import oracle as o
 from tests.support.fleet import ROOT
@@ -32,7 +33,7 @@ pipeline = mt.Pipeline("{{name}}", [spend, visits])
 
 @pytest.fixture
 def fleet(broker, tmp_path):
-    with Payments(broker, tmp_path) as payments:
+    with Payments(broker, tmp_path, session_timeout=PATIENT) as payments:
         yield payments
 
 
@@ -78,8 +79,9 @@ def test_a_topic_hands_over_at_its_end_offsets_though_the_command_and_a_worker_a
         assert fleet.start(program=faulty.program("after staging a part", tmp_path)).wait() == -signal.SIGKILL
         worker = fleet.start()
         worker.until(lambda: sorted(worker.metric("muntin_partition_ready")) == [0, 1], "half of the history")
-        status, text = worker.call("/v1/features", {"rows": ROWS, "at": fleet.at})
-        assert (status, "loading history" in text) == (503, True)
+        asked = {"rows": ROWS, "at": fleet.at}
+        assert worker.call("/v1/features", asked)[0] == 503
+        worker.until(lambda: "loading history" in worker.call("/v1/features", asked)[1], "the reason")
 
         assert "Sent 500 events" in muntin("replay", fleet.file, *from_topic(fleet))
         assert "nothing was added" in muntin("replay", fleet.file, *from_topic(fleet))
@@ -172,6 +174,22 @@ def test_history_past_memory_reaches_isolated_pools_with_its_joins(broker, tmp_p
     for part in parts:
         rows = bytes_frame(part.frame).with_row_index()
         assert rows.sort(pl.min("index").over(key_column(0)), TIME)["index"].is_sorted()
+
+
+def test_history_that_has_expired_is_refused_and_two_runs_that_overlap_count_once(fleet, muntin):
+    fleet.pay()
+    muntin("replay", fleet.file, *from_topic(fleet), "--partitions", 2)
+    topic = fleet.internal("replay")
+    sent = kafka.read_topic(fleet.broker, topic)
+    admin.expire(fleet.broker, topic)
+    refused = fleet.start("--session-timeout", 2)
+    assert (refused.wait(), "--replace" in refused.log()) == (1, True)
+
+    for partition in range(2):
+        messages = [read_message(each.value()) for each in sent if each.partition() == partition]
+        twice = [seal(structs.replace(each, run=run)) for each in messages for run in ("earlier", "later")]
+        kafka.produce(fleet.broker, topic, twice, partition=partition)
+    fleet.check(fleet.start())
 
 
 def test_a_bad_file_stops_the_replay_before_the_fleet_hears_of_it(fleet, muntin):

@@ -8,9 +8,12 @@ import pytest
 
 import muntin as mt
 from muntin.state.keys import Keys
+from muntin.topics.cluster import Cluster
 from muntin.topics.envelope import bytes_frame
 from muntin.topics.history.messages import Past, read_message
-from tests.history.support import write
+from muntin.topics.settings import Broker
+from scripts.local import wait_until
+from tests.history.support import PATIENT, write
 from tests.support import kafka
 from tests.support import oracle as o
 from tests.support.fleet import Fleet
@@ -76,6 +79,7 @@ def test_an_entity_is_published_when_it_changes_or_expires_and_not_otherwise(fle
     fleet.click(("idle", 1, 0), ("idle", 2, 2 * HOUR), ("busy", 3, 0), ("gone", 4, 25 * HOUR))
     worker = fleet.start()
     fleet.published("idle", values(1, 2, 2))
+    fleet.published("busy", values(1, 1, 3))
     fleet.click(("idle", 9, 30 * HOUR), ("busy", 5, 0))
     fleet.published("busy", values(2, 2, 5))
     fleet.published(None, {"total_1d": 4}, "totals")
@@ -94,7 +98,7 @@ def test_an_entity_is_published_when_it_changes_or_expires_and_not_otherwise(fle
     fleet.click(("busy", 1, 0))
     fleet.start()
     fleet.published("busy", values(3, 3, 5))
-    with mt.Replica(fleet.pipeline, fleet.topic("sketches"), fleet.broker) as replica:
+    with mt.Replica(fleet.pipeline, fleet.topic("sketches"), fleet.broker, timeout=180) as replica:
         since = time.time()
         fleet.running[0].until(lambda: time.time() - replica.age > since, "every partition to publish again")
     records = fleet.records()
@@ -121,7 +125,8 @@ def test_a_replica_follows_the_sketches_and_its_age_grows_when_the_fleet_stops(f
         assert fresh()[5]["seen_1d"] == 0
         fleet.click(("ann", 5, 0))
         assert fresh()[5]["seen_1d"] == 1
-        assert replica.get(rows[5:6], ["earlier"]) == fleet.get(rows[5:6], ["earlier"])
+        at = o.instant(now() * 1000)
+        assert replica.get(rows[:1], ["earlier"], at) == fleet.get(rows[:1], ["earlier"], at) != [{"earlier": 0}]
         with pytest.raises(mt.InputError, match="'again_1d' is not of the group"):
             replica.get(rows, ["again_1d"])
         worker.kill()
@@ -154,6 +159,7 @@ def test_an_erased_user_leaves_state_outputs_disk_and_changelog_and_no_replay_br
     name = "Zq8Wv3Kx"
     stored = Keys.from_rows([(name,)], ["str"]).rows.words.tobytes()
     fleet.click((name, 7, 0), (name, 8, 2 * HOUR), ("kept", 7, 2 * HOUR))
+    fleet.session_timeout = PATIENT
     worker = fleet.start()
     fleet.published(name, values(1, 2, 8))
     shared = [{"total_1d": 3}, {"item": 7, "title": "lamp"}]
@@ -181,6 +187,8 @@ def test_an_erased_user_leaves_state_outputs_disk_and_changelog_and_no_replay_br
     fleet.published(name, values(1, 1, 3))
 
     worker.stop()
+    cluster = Cluster(Broker(fleet.broker))
+    wait_until(lambda: not cluster.members(f"muntin.{fleet.name}.g2"), "the worker to have left its group")
     assert "until a worker starts" in muntin("erase", fleet.file, "user=kept", "--broker", fleet.broker)
     fleet.start(state=worker.state)
     assert fleet.get([{"user": "kept", "item": 7}], ["clicks_1d", "again_1d"]) == [{"clicks_1d": 0, "again_1d": 0}]

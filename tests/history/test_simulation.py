@@ -33,7 +33,7 @@ pipeline = mt.Pipeline("{name}", [user, merchant, everyone, shops, more, mt.Deri
 
 @pytest.fixture(scope="module")
 def fleet(broker, tmp_path_factory):
-    with Payments(broker, tmp_path_factory.mktemp("simulation"), partitions=4) as fleet:
+    with Payments(broker, tmp_path_factory.mktemp("simulation"), partitions=4, session_timeout=5) as fleet:
         fleet.start(), fleet.start()
         fleet.pay(900)
         draw = random.Random(3).randrange
@@ -89,8 +89,9 @@ def test_shares_that_disagree_are_refused(fleet, muntin, tmp_path):
 
 
 def test_a_worker_killed_halfway_through_its_answers_costs_no_row(fleet, muntin, embedded, tmp_path):
-    doomed = fleet.start(program=faulty.program("after an answer", tmp_path))
+    doomed = fleet.start(program=faulty.program("after an answer", tmp_path, armed=False))
     fleet.balanced()
+    (tmp_path / "after an answer").touch()
     muntin("simulate", *fleet.inputs, *from_topic(fleet), "--out", tmp_path / "out.parquet")
     assert doomed.wait() == -signal.SIGKILL
     assert_frame_equal(pl.read_parquet(tmp_path / "out.parquet"), embedded, check_exact=True)

@@ -88,6 +88,11 @@ def test_a_store_is_filled_from_a_topic_once_and_its_bad_records_are_dead_letter
     assert [each.value for each in dead_letters.read(Cluster(Broker(fleet.broker)), fleet.name)] == [b"not json"]
 
 
+def test_a_dry_run_shows_a_topic_s_rows(fleet, muntin):
+    fleet.send("payments", [{"ts": START_MS, "user": "only-in-kafka", "merchant": 1, "amount": 5}])
+    assert "only-in-kafka" in muntin("dry-run", fleet.file, *from_topic(fleet))
+
+
 def test_mistakes_get_one_clear_message(fleet, muntin, tmp_path):
     replay, broker = ("replay", fleet.file, "--events"), ("--broker", fleet.broker)
     queries = "--queries", write(tmp_path / "queries.jsonl", ROWS), "--out", tmp_path / "out.csv"

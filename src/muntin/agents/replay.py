@@ -65,13 +65,14 @@ class ReplayAgent(Companion):
             case Confirm():
                 self._erase()
                 failure = str(self._incomplete()) if self.blocked() else ""
-                replay_orders.Attempt(self.partition, message).finish(failure)
+                replay_orders.Attempt(self.partition, message, self.partition.sender).finish(failure)
             case Order():
                 self._working[offset] = replay_orders.begin(self.partition, message, offset)
 
     def tick(self) -> None:
         for offset in [offset for offset, work in self._working.items() if work.done()]:
             self._working.pop(offset).result()
+            self.partition.checkpoint()  # or the partition's next owner would do the work again
 
     def admit(self, batches: dict[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
         """An erased user's old events may come under a key that the engine never held, such as a new pair."""

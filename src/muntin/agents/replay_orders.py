@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -31,6 +32,7 @@ from muntin.topics.history.messages import (
     read_message,
     results_topic,
 )
+from muntin.topics.settings import Broker
 
 if TYPE_CHECKING:
     from muntin.agents.partition import Partition
@@ -46,10 +48,10 @@ _ONE_AT_A_TIME = ThreadPoolExecutor(1, "orders")
 class Attempt:
     """The replies of one partition to one order."""
 
-    def __init__(self, partition: "Partition", order: Order) -> None:
+    def __init__(self, partition: "Partition", order: Order, sender: Sender) -> None:
         self._topic, self._key = results_topic(partition.plan.name), order.request
         self._origin = partition.pool, partition.number, new_id()
-        self._sender = Sender(partition.cluster.broker, **{"message.timeout.ms": 0})
+        self._sender = sender
 
     def send(self, label: int, frame: pl.DataFrame) -> None:
         for piece in in_messages(frame):
@@ -65,9 +67,15 @@ def begin(partition: "Partition", order: Order, offset: int) -> Future[None]:
     return _ONE_AT_A_TIME.submit(_carry_out, partition, order, offset)
 
 
+@cache
+def _sender(broker: Broker) -> Sender:
+    """A new producer waits half a second for its id, and an export gives many orders."""
+    return Sender(broker, **{"message.timeout.ms": 0})
+
+
 def _carry_out(partition: "Partition", order: Order, offset: int) -> None:
     """Nothing here writes to the state, so a failure is the command's and the worker goes on."""
-    attempt, failure = Attempt(partition, order), ""
+    attempt, failure = Attempt(partition, order, _sender(partition.cluster.broker)), ""
     try:
         for label, frame in _answers(partition, order, offset):
             if partition.storage.closed:

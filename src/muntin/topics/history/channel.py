@@ -53,7 +53,7 @@ class Channel:
     def places(self, pools: Iterable[str]) -> list[Place]:
         return [(pool, partition) for pool in sorted(set(pools)) for partition in range(self.generation.partitions)]
 
-    def send(self, place: Place, message: Message) -> None:
+    def send(self, place: Place, message: Message | Order) -> None:
         self._sender.send(self.generation.topic("replay", place[0]), seal(message), partition=place[1])
 
     def flush(self) -> None:
@@ -61,8 +61,9 @@ class Channel:
 
     def confirm(self, pools: Iterable[str], title: str) -> None:
         """Wait until these pools have their history, and have carried out every erasure."""
-        with Shelf() as shelf:
-            list(self.ask(dict.fromkeys(self.places(pools), Confirm), shelf, title))
+        if places := self.places(pools):
+            with Shelf() as shelf:
+                list(self.ask(dict.fromkeys(places, Confirm), shelf, title))
 
     def ask(
         self, orders: Mapping[Place, Callable[[str], Order]], shelf: Shelf, title: str
@@ -71,7 +72,7 @@ class Channel:
         self.cluster.ensure(self._results, 1, RESULTS_CONFIG)
         request, start = new_id(), self.cluster.ends(self._results, [0])[0]
         for place, order in orders.items():
-            self.send(place, order(request))  # type: ignore[arg-type]
+            self.send(place, order(request))
         self.flush()
         waiting = set(orders)
         attempts: dict[str, list[tuple[int, Item]]] = defaultdict(list)
