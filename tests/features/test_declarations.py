@@ -94,6 +94,7 @@ MISTAKES = [
     (lambda: mt.Source("s", SCHEMA), "time= names the column"),
     (lambda: mt.Source("s s", SCHEMA, time="ts"), "not the name of a Kafka topic"),
     (lambda: mt.Source("s", SCHEMA, time="ts", partitioned_by="usr"), "did you mean 'user'?"),
+    (lambda: mt.Dimension("d", True, SCHEMA, time="ts"), "key=: a column is named by text, not by True"),
     (lambda: payments.by("usr"), "did you mean 'user'?"),
     (lambda: payments.by("tags"), "a key needs single values"),
     (lambda: payments.derive(late="ts > now()"), "column 'late': now() is refused"),

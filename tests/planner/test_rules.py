@@ -110,7 +110,7 @@ def test_prune_columns_decodes_only_what_is_read():
 
 def fired(*groups):
     found = {}
-    for rule, detail in firings(build(mt.Pipeline("p", groups), off=["prune_columns"])):
+    for rule, detail in firings(build(mt.Pipeline("p", groups), off=["prune_columns", "merge_steps"])):
         found.setdefault(rule, []).append(detail.rpartition(": ")[2])
     return found
 

@@ -58,7 +58,7 @@ def _body(code: CodeType) -> list[Any]:
         tree = ast.parse("")
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if code.co_firstlineno == min(each.lineno for each in (node, *node.decorator_list)):
+            if code.co_firstlineno == min([node.lineno, *(each.lineno for each in node.decorator_list)]):
                 return [ast.unparse(each) for each in node.body[bool(ast.get_docstring(node)) :]]
         elif isinstance(node, ast.Lambda) and code.co_name == "<lambda>" and node.lineno == code.co_firstlineno:
             start, end = (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)

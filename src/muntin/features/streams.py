@@ -220,7 +220,7 @@ class Source(Table, Stream):
         columns = {each: column(each, DTYPES[kind]) for each, kind in self.shape.schema.items()}
         Stream.__init__(self, [Branch(self, (), time_column(self) | columns)])
         with declaring(f"source {name!r}, partitioned_by="):
-            (self.partitioned_by,) = (None,) if partitioned_by is None else _known([partitioned_by], columns)
+            self.partitioned_by = None if partitioned_by is None else _known([partitioned_by], columns)[0]
 
 
 class Dimension(Table, Entity, Features):
@@ -239,11 +239,13 @@ class Dimension(Table, Entity, Features):
         grace: str = "10m",
         **options: Any,
     ) -> None:
+        with declaring(f"dimension {name!r}, key="):
+            key = _listed(key)
         Table.__init__(self, name, topic, grace, schema=schema, time=time, key=key, **options)
         types = self.shape.schema
         bookkeeping = (self.shape.time, self.shape.available, self.shape.deleted)
         with declaring(f"dimension {name!r}"):
-            self.key = _known(self.shape.key, types)
+            self.key = self.shape.key
             self.keys = tuple(sorted(self.key))
             self.values = {each: types[each] for each in types if each not in (*self.key, *bookkeeping)}
             if not self.key or not self.values:
@@ -279,13 +281,18 @@ def define(definition: Definition, scope: Mapping[str, Node], functions: Functio
     return code(*(scope[name] for name in _known(code.parameters, scope)))
 
 
-def _known(columns: str | Sequence[str], valid: Mapping[str, Any]) -> tuple[str, ...]:
+def _listed(columns: str | Sequence[str]) -> tuple[str, ...]:
     names = tuple(columns) if isinstance(columns, list | tuple) else (columns,)
     for name in names:
         if not isinstance(name, str):
             raise DeclarationError(f"a column is named by text, not by {name!r}")
-        if name not in valid:
-            raise DeclarationError(f"there is no column {name!r}; {nearest(name, valid)}")
         if names.count(name) > 1:
             raise DeclarationError(f"{name!r} is listed twice")
     return tuple(map(str, names))
+
+
+def _known(columns: str | Sequence[str], valid: Mapping[str, Any]) -> tuple[str, ...]:
+    for name in (names := _listed(columns)):
+        if name not in valid:
+            raise DeclarationError(f"there is no column {name!r}; {nearest(name, valid)}")
+    return names

@@ -205,10 +205,10 @@ class _Builder:
         plan = self.plan
         if name in plan.features:
             return column(name, plan.dtype(name))
-        sources = [table for table in self.tables.values() if isinstance(table, Source)] or [*self.tables.values()]
+        first = min(self.tables.values(), key=lambda table: isinstance(table, Dimension))
         declared = plan.query_columns.get(name) or self.pipeline.request.get(name)
-        if declared is None and name == sources[0].shape.time and sources[0].shape.types[name] == "datetime":
-            return time_column(sources[0])[name]
+        if declared is None and name == first.shape.time and first.shape.types[name] == "datetime":
+            return time_column(first)[name]
         if declared is None:
             kinds = [table.shape.schema[name] for table in self.tables.values() if name in table.shape.schema]
             declared = DTYPES[kinds[0]] if kinds else None

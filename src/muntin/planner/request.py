@@ -13,7 +13,7 @@ from muntin.features.expressions.nodes import Node, column
 from muntin.features.expressions.types import FLOAT, INT, NULL, type_name
 from muntin.features.steps import Call, Compute, with_calls
 from muntin.planner.derived import bind_all
-from muntin.planner.flow import Run, action
+from muntin.planner.flow import Action, Run, action
 
 if TYPE_CHECKING:
     from muntin.planner.plan import Plan
@@ -78,7 +78,11 @@ class Request:
 
 def _layer(nodes: Mapping[str, Node]) -> list[Callable[[pl.DataFrame], pl.DataFrame]]:
     calls = [action(it, frozenset(), {}) for it in with_calls([Compute(tuple(nodes.values()))]) if isinstance(it, Call)]
-    return [*(partial(call, run=Run()) for call in calls), adding(nodes)]
+    return [*(partial(_alone, call) for call in calls), adding(nodes)]
+
+
+def _alone(act: Action, frame: pl.DataFrame) -> pl.DataFrame:
+    return act(frame, Run())
 
 
 def _check_served(plan: "Plan", name: str) -> None:

@@ -14,7 +14,7 @@ from muntin.features.functions import Register, digest
 from muntin.features.groups import Declared, Group
 from muntin.features.measures import Aggregate, Custom, Measure, Span
 from muntin.features.steps import Explode, Filter, Step
-from muntin.features.streams import Branch, Dimension, Source, Table
+from muntin.features.streams import Branch, Dimension, Table
 from muntin.planner.rules import spell_step
 from muntin.planner.tree import Emit, Tree, chain
 from muntin.state.spec import StateSpec
@@ -56,7 +56,8 @@ class States:
         keys = [[self._normal(branch.columns[name]) for name in group.keys] for branch in branches]
         identities = [_identity(*each) for each in zip(branches, steps, keys, strict=True)]
         order = sorted(range(len(branches)), key=identities.__getitem__)
-        sources, steps, keys = ([each[i] for i in order] for each in ([it.source for it in branches], steps, keys))
+        sources: list[Table] = [branches[index].source for index in order]
+        steps, keys = [steps[index] for index in order], [keys[index] for index in order]
         placed = []
         for feature in features:
             alone = feature.name if "share_state" in self._off else ""
@@ -161,7 +162,7 @@ def _column_name(nodes: tuple[Node, ...]) -> str:
     return texts[0] if len(set(texts)) == 1 else f"union({'; '.join(texts)})"
 
 
-def _bookkeeping(tables: list[Source] | list[Dimension], steps: list[list[Step]]) -> dict[str, tuple[Node, ...]]:
+def _bookkeeping(tables: list[Table], steps: list[list[Step]]) -> dict[str, tuple[Node, ...]]:
     """The columns that a batch has besides its key and values."""
     time = column(TIME, INT)
     columns = {TIME: (time,) * len(tables)}

@@ -50,7 +50,8 @@ def _shortened(steps: list[Step]) -> list[Step]:
     short: list[Step] = []
     needed = [step for step in steps if not isinstance(step, Compute)]
     for is_filter, run in groupby(needed, lambda step: isinstance(step, Filter)):
-        short += [Filter(tuple(dict.fromkeys(node for it in run for node in it.reads)))] if is_filter else run
+        alike = list(run)
+        short += [Filter(tuple(dict.fromkeys(node for it in alike for node in it.reads)))] if is_filter else alike
     if len(short) > MOST_STEPS:
         raise DeclarationError(f"a stream may have {MOST_STEPS} joins, explodes and calls to functions")
     return short

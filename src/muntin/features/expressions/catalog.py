@@ -79,7 +79,7 @@ def cast(value: Node, dtype: pl.DataType) -> Node:
     return Node("cast", dtype, (value,))
 
 
-def case(branches: Sequence[tuple[Node, Node]], otherwise: Node | None) -> Node:
+def case(branches: Sequence[tuple[Node, Node]], otherwise: Node | None = None) -> Node:
     results = [*(result for _, result in branches), otherwise or literal(None, NULL)]
     dtype = unify(results)
     if dtype is None:

@@ -10,6 +10,7 @@ import polars as pl
 from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import ParseError, TokenError
+from sqlglot.parsers.duckdb import DuckDBParser
 
 from muntin.errors import DeclarationError, nearest
 from muntin.features.expressions import catalog
@@ -43,16 +44,16 @@ _OPERATORS: dict[type[exp.Expr], str] = {
 }
 
 
-class _Parser(DuckDB.parser_class):  # type: ignore[name-defined]
+class _Parser(DuckDBParser):
     """Leaves calls as they were written, instead of translating them to sqlglot's own functions."""
 
-    FUNCTIONS: ClassVar = {}
-    EXTRACT_FUNCTIONS: ClassVar = {}
+    FUNCTIONS: ClassVar[dict] = {}
+    EXTRACT_FUNCTIONS: ClassVar[dict] = {}
     FUNCTION_PARSERS: ClassVar = {
-        name: DuckDB.parser_class.FUNCTION_PARSERS[name]
+        name: DuckDBParser.FUNCTION_PARSERS[name]
         for name in ("CAST", "TRY_CAST", "EXTRACT", "POSITION", "SUBSTRING", "TRIM")
     }
-    NO_PAREN_FUNCTION_PARSERS: ClassVar = {"CASE": DuckDB.parser_class.NO_PAREN_FUNCTION_PARSERS["CASE"]}
+    NO_PAREN_FUNCTION_PARSERS: ClassVar = {"CASE": DuckDBParser.NO_PAREN_FUNCTION_PARSERS["CASE"]}
 
 
 class ExpressionError(DeclarationError):
@@ -237,7 +238,7 @@ class _Binder:
                 subject = self._all(tree.this)
                 branches = [self._all(each.this, each.args["true"]) for each in tree.args["ifs"]]
                 tests = [(call("=", *subject, test) if subject else test, result) for test, result in branches]
-                return catalog.case(tests, *self._all(tree.args.get("default")) or [None])
+                return catalog.case(tests, *self._all(tree.args.get("default")))
             case exp.Cast() if tree.to.is_type("date"):
                 return call("date_trunc", literal("day", STR), catalog.cast(self.bind(tree.this), DATETIME))
             case exp.Cast():
@@ -262,7 +263,7 @@ class _Binder:
             case _ if name in self.functions:
                 return self.functions[name](*args)
             case "if", [test, result, *otherwise] if len(otherwise) < 2:
-                return catalog.case([(test, result)], *otherwise or [None])
+                return catalog.case([(test, result)], *otherwise)
             case "date_part", [Node(op="literal", value=str(part)), *rest]:
                 part = catalog.ALIASES.get(part.lower(), part.lower())
                 return call(unit_of(part, {**PARTS, "epoch": None}), *rest)

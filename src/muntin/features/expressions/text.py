@@ -11,7 +11,7 @@ from muntin.features.expressions.types import INT
 _FAR = 2**31
 
 
-def _like(value: pl.Expr, pattern: str, escape: str = "", flags: str = "s") -> pl.Expr:
+def _like(value: pl.Expr, pattern: str, escape: str = "", *, flags: str = "s") -> pl.Expr:
     if len(escape) > 1:
         raise DeclarationError("ESCAPE takes one character")
     parts = re.findall(f"{re.escape(escape)}.|." if escape else ".", pattern, re.DOTALL)

@@ -1,5 +1,7 @@
 """The types of expressions, and which converts to which without being asked."""
 
+from typing import Any
+
 import polars as pl
 
 from muntin.columns import DTYPES
@@ -36,5 +38,5 @@ def element(dtype: pl.DataType) -> pl.DataType:
     return instance(dtype.inner) if isinstance(dtype, pl.List) else NULL
 
 
-def instance(dtype: pl.DataType | type[pl.DataType]) -> pl.DataType:
+def instance(dtype: Any) -> pl.DataType:
     return dtype if isinstance(dtype, pl.DataType) else dtype()

@@ -69,10 +69,8 @@ class _Script:
             if cursor.take(";"):
                 continue
             cursor.expect("CREATE")
-            if cursor.take("FEATURES", "FROM"):
-                statement = self._dimension_features
-            else:
-                statement = statements[cursor.expect(*statements)]
+            whole = cursor.take("FEATURES", "FROM")
+            statement = self._dimension_features if whole else statements[cursor.expect(*statements)]
             name = cursor.name("a name")
             with name.blamed():
                 statement(name)
