@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
-from polars.testing import assert_frame_equal
 
 import muntin as mt
 from benchmarks.support import payments
@@ -103,7 +102,9 @@ def simulated(case: str, frame: pl.DataFrame) -> tuple[list[dict], pl.DataFrame]
 
 def check(case: str, answers: Sequence[Mapping], wanted: pl.DataFrame) -> None:
     """Check served rows against simulated ones. `top_k` need only agree within its bound, so its ranks are left out."""
-    found = pl.DataFrame(list(answers), schema=wanted.schema)
-    if case == "`top_k`":
-        found, wanted = (frame.select(pl.all().list.len()) for frame in (found, wanted))
-    assert_frame_equal(found, wanted, rel_tol=1e-9)
+    for answer, row in zip(answers, wanted.to_dicts(), strict=True):
+        for name, value in row.items():
+            if case == "`top_k`":
+                assert len(answer[name]) == len(value)
+            else:
+                payments.check_value(answer[name], value, name)

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -120,6 +121,11 @@ def check_panes(frame: pl.DataFrame, rows: Sequence[Mapping[str, str]], panes: M
                 check_value(found, value, f"the pane of {entity} for hour {hour}")
 
 
-def check_value(found: float | None, wanted: float | None, what: str) -> None:
-    agrees = found == wanted or (None not in (found, wanted) and math.isclose(found, wanted, rel_tol=1e-9))
-    assert agrees, f"{what} is {found}, and should be {wanted}"
+def check_value(found: Any, wanted: Any, what: str) -> None:
+    """Floats, also those in a map, may differ by 1e-9 of their size; anything else must be equal."""
+    if isinstance(wanted, dict) and found.keys() == wanted.keys():
+        for key, value in wanted.items():
+            check_value(found[key], value, f"{what}[{key!r}]")
+        return
+    close = isinstance(wanted, float) and found is not None and math.isclose(found, wanted, rel_tol=1e-9)
+    assert close or found == wanted, f"{what} is {found}, and should be {wanted}"
