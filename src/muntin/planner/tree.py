@@ -53,7 +53,9 @@ def _shortened(steps: list[Step]) -> list[Step]:
         alike = list(run)
         short += [Filter(tuple(dict.fromkeys(node for it in alike for node in it.reads)))] if is_filter else alike
     if len(short) > MOST_STEPS:
-        raise DeclarationError(f"a stream may have {MOST_STEPS} joins, explodes and calls to functions")
+        raise DeclarationError(
+            f"a stream may have {MOST_STEPS} joins, explodes, calls to functions and filters between them"
+        )
     return short
 
 
