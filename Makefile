@@ -19,7 +19,7 @@ lint: $(VENV)/dev.installed ## ruff, mypy and import-linter
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 broker: ## a throwaway Apache Kafka on 127.0.0.1 (PORT=9092); needs Java 17 or later and Maven
 	@$(PYTHON) -m scripts.broker --port $(PORT)
