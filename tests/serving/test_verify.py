@@ -60,8 +60,7 @@ def test_a_faithful_log_passes_and_an_event_that_the_server_lacks_fails(store, t
 
 def test_the_log_can_be_a_topic(store, broker, run_verify):
     topic = f"kafka:{unique('served')}"
-    with http_settings("127.0.0.1", 0, topic, 1.0, broker) as settings:
-        serve_rows(store, settings.served_log)
+    serve_rows(store, http_settings("127.0.0.1", 0, topic, 1.0, broker).served_log)
     code, report = run_verify(EVENTS, "--served-log", topic, "--broker", broker, "--json")
     assert (code, json.loads(report)["equal"]) == (0, 30)
 

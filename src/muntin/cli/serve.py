@@ -1,8 +1,6 @@
 """`muntin serve`, and the HTTP options that `muntin worker` shares with it."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -43,23 +41,20 @@ def serve(
     verbose: Verbose = False,
 ) -> None:
     """Serve an embedded store over HTTP, with no broker."""
-    with http_settings(host, port, served_log, served_sample, broker) as settings:
-        from muntin import embedded
-        from muntin.serving import logs, server
-        from muntin.serving.standalone import Standalone
+    settings = http_settings(host, port, served_log, served_sample, broker)
+    from muntin import embedded
+    from muntin.serving import logs, server
+    from muntin.serving.standalone import Standalone
 
-        logs.configure(as_json=json_logs, verbose=verbose)
-        with embedded.open(load_plan(file), state, from_now=from_now, memory=memory) as store:
-            server.run(Standalone(store), settings)
+    logs.configure(as_json=json_logs, verbose=verbose)
+    with embedded.open(load_plan(file), state, from_now=from_now, memory=memory) as store:
+        server.run(Standalone(store), settings)
 
 
-@contextmanager
-def http_settings(
-    host: str, port: int, served_log: str | None, served_sample: float, broker: str | None
-) -> Iterator[Settings]:
+def http_settings(host: str, port: int, served_log: str | None, served_sample: float, broker: str | None) -> Settings:
     """The token is no option, because a command line is visible to every user of the machine."""
     sink = None if served_log is None else _sink(served_log, broker)
-    yield Settings(host, port, os.environ.get("MUNTIN_TOKEN") or None, sink, served_sample)
+    return Settings(host, port, os.environ.get("MUNTIN_TOKEN") or None, sink, served_sample)
 
 
 def log_topic(log: str, broker: str | None) -> "tuple[Cluster, str] | None":

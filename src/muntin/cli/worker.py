@@ -62,6 +62,5 @@ def worker(
         session_timeout=session_timeout,
         advertise=advertise,
     )
-    with http_settings(host, port, served_log, served_sample, broker) as http:
-        ending = run(load_plan(file), options, http)
-    conclude(ending)
+    http = http_settings(host, port, served_log, served_sample, broker)
+    conclude(run(load_plan(file), options, http))
