@@ -25,7 +25,7 @@ def simulate(fleet, muntin, tmp_path):
     def run(*options):
         queries = write(tmp_path / "queries.jsonl", [row | {"at": fleet.at.isoformat()} for row in ROWS])
         out = tmp_path / "out.parquet"
-        asked = "--queries", queries, "--time", "at", "--out", out, "--local"
+        asked = "--queries", queries, "--time", "at", "--out", out
         said = muntin("simulate", fleet.file, *options, *from_topic(fleet), *asked)
         return pl.read_parquet(out).drop("user", "merchant", "at").to_dicts(), said
 
@@ -57,7 +57,7 @@ def test_since_and_until_bound_the_events_by_their_own_time(fleet, simulate):
     within = [event for event in fleet.events if since <= event["ts"] < until]
     bounds = "--since", o.instant(since * 1000).isoformat(), "--until", o.instant(until * 1000).isoformat()
     assert len(within) == 200
-    assert simulate(*bounds)[0] == expected(within, fleet.at)
+    assert simulate(*bounds, "--local")[0] == expected(within, fleet.at)
 
 
 def test_files_and_a_topic_that_overlap_count_each_event_once(fleet, simulate, tmp_path):
@@ -99,7 +99,8 @@ def test_mistakes_get_one_clear_message(fleet, muntin, tmp_path):
     assert "there is no topic 'absent'" in muntin(*replay, "payments=kafka:absent", *broker, status=1)
     assert "needs --broker" in muntin(*replay, "payments=kafka:some", "--state", tmp_path / "store", status=1)
     assert "did you mean 'payments'" in muntin(*replay, "payment=kafka:some", *broker, status=1)
-    assert "pass --local" in muntin("simulate", fleet.file, *from_topic(fleet), *queries, status=1)
+    files = "--events", f"payments={queries[1]}", *broker
+    assert "pass --local" in muntin("simulate", fleet.file, *files, *queries, status=1)
     assert "--job NAME" in muntin("simulate", fleet.file, *from_topic(fleet), *queries, "--share", "1/2", status=1)
     assert "there is no fleet" in muntin("erase", fleet.file, "user=u1", *broker, status=1)
     assert "did you mean 'user'" in muntin("erase", fleet.file, "usr=u1", *broker, status=1)

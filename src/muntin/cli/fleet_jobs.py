@@ -53,6 +53,15 @@ def events_of(
     return feeds(connect(broker), plan, paths, dead_letters)
 
 
+def is_only_read(broker: str, plan: "Plan", paths: Mapping[str, list[str]]) -> bool:
+    """Whether the broker was given just to say where a topic is. With no fleet there, nothing else can be meant."""
+    from muntin.topics.history.simulation import attended
+
+    if only_read := reads_topics(paths) and not attended(connect(broker), plan.name):
+        note(f"No worker of {plan.name!r} is running, so this process does the work")
+    return only_read
+
+
 def simulate(
     broker: str,
     share: str | None,

@@ -71,7 +71,7 @@ def simulate(
     with open_rejects(rejects) as rejected, Shelf(budget // 8) as shelf:
         given, period = fleet_jobs.events_of(plan, paths, broker), Period.parse(since, until)
         table = Table(plan, Queries(queries, time, unit, format, tz), shelf, _names(features), sample)
-        if broker and not local:
+        if broker and not local and (share or not fleet_jobs.is_only_read(broker, plan, paths)):
             if (frames := fleet_jobs.simulate(broker, share, job, table, given, period, rejected, shelf)) is None:
                 return
         elif share or job:

@@ -183,6 +183,10 @@ class ColdStart:
                 "and pass --replace"
             )
         self._history.require(rare)
+        log.warning(
+            f"{serving.name()} may hold older events of {' and '.join(map(repr, rare))} than Kafka does, and they are "
+            "not carried over: the history given here must be enough for the existing features too"
+        )
 
     def _only_in(self, generation: Generation, source: str) -> bool:
         """Whether a generation may have events of this source that its topic does not."""

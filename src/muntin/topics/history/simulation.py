@@ -29,7 +29,7 @@ from muntin.replay.shelf import Shelf
 from muntin.state.spec import StateSpec
 from muntin.topics.cluster import Cluster, Sender
 from muntin.topics.envelope import seal, unseal
-from muntin.topics.generations import Registry
+from muntin.topics.generations import Generation, Registry
 from muntin.topics.history.channel import Channel, has_workers, new_id, sorted_shares
 from muntin.topics.history.messages import RESULTS_CONFIG, State, Sweep, Trial, in_messages
 from muntin.topics.history.reading import TopicHistory
@@ -80,14 +80,18 @@ class Receipt(Struct, frozen=True):
     seen: dict[str, Extent] = {}
 
 
+def attended(cluster: Cluster, pipeline: str) -> Generation | None:
+    """The newest generation that has workers."""
+    live = [each for each in reversed(Registry(cluster, pipeline).all()) if not each.retired]
+    return next((each for each in live if has_workers(cluster, each)), None)
+
+
 class Spread:
     """Stands where `Sweeps` does in a simulation, and has the workers do its work."""
 
     def __init__(self, cluster: Cluster, plan: Plan, readings: list[Reading], share: Share, shelf: Shelf) -> None:
         self._cluster, self._plan, self._readings, self.share, self._shelf = cluster, plan, readings, share, shelf
-        live = [each for each in reversed(Registry(cluster, plan.name).all()) if not each.retired]
-        generation = next((each for each in live if has_workers(cluster, each)), None)
-        if generation is None:
+        if (generation := attended(cluster, plan.name)) is None:
             raise UnavailableError(
                 f"no worker of the pipeline {plan.name!r} is running at {cluster.broker.servers}: start some with "
                 "`muntin worker`, or pass --local to simulate in this process"
