@@ -3,16 +3,22 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
 
-from muntin.topics import dead_letters
+from muntin.errors import UnavailableError
+from muntin.planner import build
+from muntin.topics import dead_letters, logic, logic_state
 from muntin.topics.cluster import Cluster
+from muntin.topics.generations import Registry
+from muntin.topics.history import erasures
 from muntin.topics.settings import Broker
+from scripts.local import wait_until
 from tests.logic import ads
 from tests.logic.ads import HOUR, MINUTE, SECOND, START, USERS
-from tests.support import oracle
+from tests.support import kafka, oracle
 from tests.support.fleet import Fleet
 
 END = START + 9 * HOUR
@@ -97,3 +103,50 @@ def test_a_timer_survives_a_restart_and_fires_with_no_more_events(start):
         worker.kill()
         fleet.start()
         comes_to(fleet, ads.expected({"shown": shown, "clicked": []}, START + 20 * MINUTE), START + 20 * MINUTE)
+
+
+def test_a_writer_that_was_replaced_in_the_middle_of_a_transaction_leaves_no_row_and_no_state(start):
+    with start("1m") as fleet:
+        cluster, plan = Cluster(Broker(fleet.broker)), build(fleet.pipeline)
+        generation = Registry(cluster, plan.name).create(plan, 1)
+        topic, old = generation.topic_of(plan.sources["ignored"]), logic_state.Writer(cluster, generation)
+        with old.saving({b"kept": b"1", b"dropped": b"1"}):
+            old.send(topic, b"first")
+        with pytest.raises(UnavailableError), old.saving({b"kept": b"stale"}):
+            old.send(topic, b"stale")
+            old.flush()
+            new = logic_state.Writer(cluster, generation)
+        with new.saving({b"dropped": None}):
+            new.send(topic, b"second")
+        logic_state.Writer(cluster, generation)  # a fence waits until the last commit can be read
+        assert logic_state.saved(cluster, generation) == {b"kept": b"1"}
+        assert [message.value() for message in kafka.read_topic(fleet.broker, topic)] == [b"first", b"second"]
+
+
+def test_a_backlog_is_put_in_order_across_partitions_and_leaves_out_an_erased_user(start, monkeypatch):
+    monkeypatch.setattr(logic, "_MANY_WAITING", 0)
+    monkeypatch.setattr(logic, "HEARTBEAT", 0)
+    events = ads.history(9)
+    with start("30m") as fleet:
+        for source, rows in events.items():
+            fleet.send(source, rows[len(rows) // 2 :], partition=0)
+            fleet.send(source, rows[: len(rows) // 2], partition=1)
+        pass_time(fleet, END + HOUR)
+        cluster, plan = Cluster(Broker(fleet.broker)), build(fleet.pipeline)
+        home = SimpleNamespace(
+            plan=plan, cluster=cluster, generation=Registry(cluster, plan.name).choose(plan, False, 1)
+        )
+        erasures.record(cluster, plan.name, erasures.Erasure(USERS[0], END))
+        term = logic.Term(logic.LiveLogic(home, None, 4096, False))
+        expected = [0] + [row["ignored_all"] for row in ads.expected(events, END)[1:]]
+
+        def emitted():
+            for _ in range(5):
+                term.step()
+            rows = kafka.read_topic(fleet.broker, home.generation.topic_of(plan.sources["ignored"]))
+            users = [json.loads(row.value())["user"] for row in rows]
+            counts = [users.count(user["user"]) for user in USERS]
+            return sum(counts) >= sum(expected) and counts
+
+        assert wait_until(emitted, "all the timers to fire") == expected
+        assert letters(fleet) == []

@@ -11,7 +11,7 @@ def stage(load: Load, buckets: Buckets, shelf: Shelf, size: int) -> None:
     done = load.parts
     with Task("Building state", "rows", buckets.rows) as task:
         for number, piece in enumerate(buckets.pieces(size)):
-            parts = [piece] if piece.size <= 2 * size else [each.piece for each in buckets.slices(piece, size)]
+            parts = [piece] if piece.size <= size else [each.piece for each in buckets.slices(piece, size)]
             for index, part in enumerate(parts):
                 [items] = part.items.values()
                 if (name := f"{number}.{index}") not in done:

@@ -202,7 +202,7 @@ class Keyed:
 
     def _call(self, method: Callable[..., None], parts: tuple[Any, ...], time: int, given: Any) -> Exception | None:
         source, key = self._source, self._encode(parts)
-        state, timers = self._entities.items.get(key) or (source.fresh, {})
+        state, timers = self._entities.items.get(key, (source.fresh, {}))
         context = Context(source, parts, time, dict(timers))
         try:
             instance = source.decode(state)

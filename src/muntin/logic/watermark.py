@@ -9,6 +9,8 @@ from muntin.logic.records import Records
 Heard = tuple[int | None, int]
 """A lane's newest event time, if it has had an event, and the wall clock when it last had one."""
 
+_LEAD = 60_000_000
+
 
 class Watermark:
     """A lane's time is its newest event's, plus the time for which it has been quiet since.
@@ -29,9 +31,9 @@ class Watermark:
         return self._lanes.items.get(lane.encode(), (None, 0))[0]
 
     def is_ahead(self, lane: str, time: int) -> bool:
-        """Whether a lane could pause without holding the watermark at `time`."""
+        """Whether a lane could pause for a while without holding the watermark at `time`."""
         newest = self.newest(lane)
-        return newest is not None and newest - self._wait > time
+        return newest is not None and newest - self._wait > time + _LEAD
 
     def at(self, now: int, drained: Mapping[str, int]) -> int | None:
         """The time before which no event is expected any more, if that can be told.

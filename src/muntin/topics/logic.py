@@ -41,7 +41,7 @@ class LiveLogic:
         while True:
             try:
                 if 0 in self.home.assigned and not is_draft(self.home.cluster, self.home.generation):
-                    term = _Term(self)
+                    term = Term(self)
                     while 0 in self.home.assigned:
                         term.step()
             except UnavailableError as error:
@@ -49,7 +49,7 @@ class LiveLogic:
             time.sleep(HEARTBEAT)
 
 
-class _Term:
+class Term:
     """From one fence to the next failure or rebalance."""
 
     def __init__(self, logic: LiveLogic) -> None:

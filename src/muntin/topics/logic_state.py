@@ -79,6 +79,8 @@ class Writer(Sender):
             yield
         except KafkaException as error:
             raise UnavailableError(f"cannot write to the topic {self.topic}: {error.args[0].str()}") from error
+        except SystemError as error:  # how the client reports being fenced while it runs a Python callback
+            raise UnavailableError(f"cannot write to the topic {self.topic}: another writer has it") from error
 
 
 class Progress:
