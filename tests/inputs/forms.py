@@ -125,6 +125,11 @@ FORMS = {
     "json lines from pandas": text(
         "\n".join(json.dumps(row, default=str) for row in FRAME.to_pandas().to_dict("records")), "t.json"
     ),
+    "a json array": text(FRAME.write_json(), "t.json"),
+    "an indented json array from pandas": text(
+        json.dumps(FRAME.to_pandas().to_dict("records"), default=str, indent=2), "t.json"
+    ),
+    "a json array on a line longer than any event": text(FRAME.write_json().replace("},", "}," + " " * 2**23, 1)),
     "parquet": parquet(FRAME.to_arrow()),
     "int96 times": parquet(FRAME.to_arrow(), use_deprecated_int96_timestamps=True, store_schema=False),
     "parquet with a fixed offset": parquet(retyped(ts=pa.timestamp("ms", "+05:30"))),

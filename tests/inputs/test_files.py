@@ -163,7 +163,9 @@ def test_a_file_that_was_cut_short_is_an_error_even_with_rejects(form, tmp_path)
     ("name", "content", "cause"),
     [
         ("t.csv", "", "is empty"),
-        ("t.json", '[\n{"ts": 1}]', "line 1: this is one JSON document, not JSON Lines"),
+        ("t.json", '{\n"ts": 1}', "line 1: this is one JSON object"),
+        ("t.json", '[\n{"ts": "2025-03-04"},\n7]', "item 2: not one JSON object"),
+        ("t.json", '[\n{"ts": "2025-03-04"},', "cannot be read: .*truncated"),
         ("other.csv", None, "no such file"),
         ("*.csv", None, "no file matches"),
     ],

@@ -18,7 +18,7 @@ from xopen import xopen
 
 from muntin.errors import InputError, MuntinError
 from muntin.inputs.csv_files import csv_pieces
-from muntin.inputs.json_files import json_pieces
+from muntin.inputs.json_files import ARRAY_START, json_pieces
 from muntin.inputs.pieces import Piece
 from muntin.inputs.shape import Shape
 from muntin.inputs.tables import Unseen, as_frame, dict_pieces, frame_pieces
@@ -111,9 +111,10 @@ def _file_pieces(
         lines = Lines(stream, origin, shape)
         start = lines.block(2**10)
         lines.put_back(start)
-        if suffixes & _JSON_SUFFIXES or start.lstrip().startswith(b"{"):
+        array = bool(ARRAY_START.match(start))
+        if array or suffixes & _JSON_SUFFIXES or start.lstrip().startswith(b"{"):
             unseen.names = [name for name in unseen.names if name not in file.folders]
-            for piece in json_pieces(shape, lines, names, unseen, chunk_bytes):
+            for piece in json_pieces(shape, lines, names, unseen, chunk_bytes, array):
                 lacking = [name for name in file.folders if all(each is None for each in piece.columns.get(name, ()))]
                 piece.columns |= {
                     name: pl.Series([file.folders[name]] * len(piece.places), dtype=pl.String) for name in lacking

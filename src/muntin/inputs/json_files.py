@@ -1,9 +1,9 @@
-"""JSON Lines files."""
+"""Files of JSON Lines, or of one JSON array."""
 
+import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
 
-from muntin.inputs.json_records import json_objects, json_piece
+from muntin.inputs.json_records import array_items, json_objects, json_piece
 from muntin.inputs.pieces import Fault, Piece
 from muntin.inputs.shape import Shape
 from muntin.inputs.tables import Unseen, dict_columns
@@ -11,28 +11,49 @@ from muntin.inputs.text import ENCODING_HINT, Lines
 
 _BLOCK_BYTES = 2 * 2**20
 """Decoded records are Python objects: they are several times their text, and quickest while they fit a cache."""
+_BLOCK_ITEMS = 20_000
+
+ARRAY_START = re.compile(rb"\s*\[\s*[{\]]")
 
 
 def json_pieces(
-    shape: Shape, lines: Lines, names: Sequence[str] | None, unseen: Unseen, chunk_bytes: int
+    shape: Shape, lines: Lines, names: Sequence[str] | None, unseen: Unseen, chunk_bytes: int, array: bool
 ) -> Iterator[Piece]:
     """The named columns, or every field."""
     first = 1
-    while block := lines.block(min(chunk_bytes, _BLOCK_BYTES)):
-        piece = lines_piece(shape, block, names, first)
-        if unseen.names:
-            records = iter(block.split(b"\n"))
-            while unseen.names and (some := list(islice(records, 100))):
-                unseen.look(json_objects(some)[0])
-        piece.origin = lines.origin
+    for records in _items(lines) if array else _lines(lines, min(chunk_bytes, _BLOCK_BYTES)):
+        piece = _piece(shape, records, names, first)
+        for start in range(0, len(records), 100):
+            if unseen.names:
+                unseen.look(json_objects(records[start : start + 100])[0])
+        piece.origin, piece.counts = lines.origin, "item" if array else "line"
         piece.faults = [_with_hint(fault, piece.record(fault.place)) for fault in piece.faults]
         yield piece
-        first = lines.taken + 1
+        first += len(records)
 
 
 def lines_piece(shape: Shape, block: bytes, names: Sequence[str] | None, first: int) -> Piece:
-    """One record a line. Blank lines hold nothing, so they are no fault."""
-    records = block.removesuffix(b"\n").split(b"\n")
+    """One record a line."""
+    return _piece(shape, _split(block), names, first)
+
+
+def _split(block: bytes) -> list[bytes]:
+    return block.removesuffix(b"\n").split(b"\n")
+
+
+def _lines(lines: Lines, size: int) -> Iterator[list[bytes]]:
+    while block := lines.block(size):
+        yield _split(block)
+
+
+def _items(lines: Lines) -> Iterator[list[bytes]]:
+    items = array_items(lines.rest())
+    for start in range(0, len(items), _BLOCK_ITEMS):
+        yield items[start : start + _BLOCK_ITEMS]
+
+
+def _piece(shape: Shape, records: list[bytes], names: Sequence[str] | None, first: int) -> Piece:
+    """Blank records hold nothing, so they are no fault."""
     if names is None:
         rows, places, faults = json_objects(records, first)
         piece = Piece(dict_columns(shape, rows, None), places, faults)
@@ -46,6 +67,6 @@ def lines_piece(shape: Shape, block: bytes, names: Sequence[str] | None, first: 
 def _with_hint(fault: Fault, record: bytes) -> Fault:
     if fault.cause.endswith("UTF-8") or b"\0" in record:
         return fault._replace(cause=f"the line is not valid UTF-8; {ENCODING_HINT}")
-    if fault.place == 1 and (record.strip() == b"{" or record.lstrip().startswith(b"[")):
-        return fault._replace(cause="this is one JSON document, not JSON Lines: write one object on each line")
+    if fault.place == 1 and record.strip() == b"{":
+        return fault._replace(cause="this is one JSON object: write one on each line, or one array of them")
     return fault

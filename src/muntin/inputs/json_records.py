@@ -31,6 +31,7 @@ TOMBSTONE = "the record has no value (a tombstone)"
 
 _CHECKED_TOGETHER = 128
 _OBJECTS = msgspec.json.Decoder(dict[str, Any])
+_ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 
 
 def json_piece(shape: Shape, records: Sequence[bytes | None], names: Sequence[str], first: int = 0) -> Piece:
@@ -45,6 +46,16 @@ def json_piece(shape: Shape, records: Sequence[bytes | None], names: Sequence[st
 def json_objects(records: Sequence[bytes | None], first: int = 0) -> tuple[list[dict[str, Any]], Places, list[Fault]]:
     """The records whole, for callers that do not know their fields beforehand."""
     return _decode(_OBJECTS.decode, records, (), first)
+
+
+def array_items(text: bytes) -> list[bytes]:
+    """The text of each item of one JSON array."""
+    try:
+        items = _ARRAY.decode(text)
+    except msgspec.DecodeError:
+        if (items := _without_nan(_ARRAY.decode, text)) is None:
+            raise
+    return list(map(bytes, items))
 
 
 def dig(record: Any, path: Sequence[str], default: Any = None) -> Any:

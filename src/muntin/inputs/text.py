@@ -37,6 +37,11 @@ class Lines:
         self.taken += count(block, b"\n")
         return block
 
+    def rest(self) -> bytes:
+        """All that is left, however long its lines are."""
+        held = self._held.removesuffix(b"\n") if self._cut else self._held
+        return held + self._text.read().encode(errors="surrogateescape")
+
     def put_back(self, block: bytes) -> None:
         """Have the next block start with these lines."""
         self._held = block + self._held
