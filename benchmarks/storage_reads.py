@@ -6,7 +6,7 @@ from contextlib import closing
 import muntin as mt
 from benchmarks.support import payments
 from benchmarks.support.rows import Figure, Row, Run
-from muntin.embedded.store import storage_in
+from muntin.embedded.directory import storage_in
 from muntin.inputs import parse_instant
 from muntin.planner.reads import Reader, answer
 from muntin.state.engine import Engine, PageCache

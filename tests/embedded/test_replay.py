@@ -124,6 +124,25 @@ def test_a_killed_replay_shows_nothing_and_is_finished_by_running_it_again(tmp_p
         check(tmp_path / state, HISTORY)
 
 
+def test_a_store_whose_first_replay_was_killed_is_refused_until_one_finishes(tmp_path, pytestconfig):
+    killed = subprocess.run([sys.executable, "-c", KILLED, tmp_path], cwd=pytestconfig.rootpath, check=False)
+    assert killed.returncode == -signal.SIGKILL
+    with pytest.raises(mt.InputError, match="no such file"):
+        replay(pipeline(), tmp_path, {"payments": "mistyped.csv"})
+    with pytest.raises(mt.StateError, match=r"did not finish.*muntin replay FILE --events payments=PATH --state"):
+        mt.open(pipeline(), tmp_path, from_now=True)
+    replay(pipeline(), tmp_path, {"payments": HISTORY}, memory="64KB")
+    check(tmp_path, HISTORY)
+
+
+@pytest.mark.parametrize("folder", [".", "new"])
+def test_a_bad_record_in_the_first_replay_leaves_no_store(tmp_path, folder):
+    (tmp_path / "notes.txt").touch()
+    with pytest.raises(mt.InputError, match="row 601"):
+        replay(pipeline(), tmp_path / folder, {"payments": [*HISTORY, HISTORY[0] | {"shop": "mine"}]})
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
 shops = mt.Dimension("shops", key="shop", schema={"shop": int, "city": str}, time="ts", unit="ms", deleted="gone")
 refunds = mt.Source("refunds", schema={"user": str, "shop": int}, time="ts", unit="ms")
 CITIES = mt.Pipeline(
@@ -155,6 +174,12 @@ def test_a_union_joined_to_a_dimension_is_the_same_by_simulate_ingest_and_replay
     for state in ("ingested", "at once", "in steps"):
         with mt.open(CITIES, tmp_path / state) as store:
             assert store.get(ASKED, at=instant(START + 50)) == ANSWERS
+
+
+def test_a_replay_names_a_source_that_is_left_without_history(tmp_path, caplog):
+    replay(CITIES, tmp_path, {"shops": SHOPS, "payments": PAID})
+    replay(CITIES, tmp_path, {"refunds": REFUNDED})
+    assert caplog.messages == ["the store has no history of 'refunds', so its features start empty"]
 
 
 def test_a_replay_is_refused_without_a_dimension_that_it_joins_or_a_source_that_it_would_drop(tmp_path):

@@ -28,6 +28,17 @@ def test_what_was_ingested_is_there_after_reopening(tmp_path, memory):
         check_store(store, HISTORY)
 
 
+def test_large_ingests_with_ids_count_once_whether_they_follow_the_stored_events_or_repeat_some(tmp_path):
+    schema = {"user": str, "shop": int, "amount": float, "id": int}
+    source = mt.Source("payments", schema=schema, time="ts", unit="ms", id="id", grace="30d")
+    counts = mt.Pipeline("ids", [source.by("user").aggregate(n=mt.count().over(mt.Lifetime()))])
+    history = [event | {"id": number} for number, event in enumerate(events(3000))]
+    with mt.open(counts, tmp_path, memory="64KB") as store:
+        for part in (history[:1000], history[1000:2000] * 2, history[500:]):
+            store.ingest("payments", part)
+        assert store.get([{"user": "hot"}]) == [{"n_all": sum(event["user"] == "hot" for event in history)}]
+
+
 def test_one_bad_event_keeps_the_whole_batch_out(tmp_path):
     with mt.open(pipeline(), tmp_path) as store:
         store.ingest("payments", HISTORY[:300])

@@ -148,7 +148,8 @@ def _measure(history: "History", limit: int) -> dict[str, "Measured"]:
 
 
 def _lacking_in_store(built: "Plan", path: Path) -> list[str]:
-    from muntin.embedded.store import exists, missing_features, storage_in
+    from muntin.embedded.directory import exists, storage_in
+    from muntin.embedded.store import missing_features
     from muntin.state.engine import Engine
 
     if not exists(path):

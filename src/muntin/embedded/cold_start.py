@@ -8,7 +8,6 @@ import hashlib
 import logging
 import os
 from collections.abc import Mapping
-from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,9 +15,10 @@ import msgspec
 import polars as pl
 
 from muntin.columns import TIME
+from muntin.embedded.directory import storage_to_fill
 from muntin.embedded.ledger import Ledger, Stretch
 from muntin.embedded.loading import stage
-from muntin.embedded.store import missing_features, storage_in
+from muntin.embedded.store import missing_features
 from muntin.embedded.timers import Timers
 from muntin.errors import StateError
 from muntin.inputs.values import format_instant
@@ -61,7 +61,7 @@ def replay(
     """
     plan = pipeline if isinstance(pipeline, Plan) else build(pipeline)
     period, budget = Period.parse(since, until), parse_size(memory)
-    with open_rejects(rejects) as rejected, closing(storage_in(path)) as storage, Shelf() as shelf:
+    with open_rejects(rejects) as rejected, storage_to_fill(path) as storage, Shelf() as shelf:
         engine = Engine(storage, plan.states.values(), cache=PageCache(budget // 8))
         history = History(plan, events, period, rejected, None if replace else engine.read)
         timers = Timers.of(plan, storage, history.lookup, Ledger.read(engine.position).journal, now_us())
@@ -105,6 +105,9 @@ class _Replay:
                 self._install_with_logic(self.timers)
             else:
                 self._install()
+        for source in sources_of(plan, plan.states):
+            if source not in history.sources and source not in self.after.sources:
+                log.warning(f"the store has no history of {source!r}, so its features start empty")
         with Task("Merging", "merges") as task:
             while self.engine.compact():
                 task.advance()

@@ -14,6 +14,7 @@ from typing import Any, Self
 import polars as pl
 
 from muntin.embedded import entities
+from muntin.embedded.directory import is_unfinished, storage_in
 from muntin.embedded.ledger import Ledger, Stretch
 from muntin.embedded.loading import stage
 from muntin.embedded.timers import Arrival, Timers
@@ -29,23 +30,12 @@ from muntin.replay.history import Counts, Instant, open_rejects, sources_of
 from muntin.replay.shelf import Shelf
 from muntin.sizes import DEFAULT_MEMORY, parse_size
 from muntin.state.engine import Engine, PageCache, now_us
-from muntin.state.storage import RocksStorage, Storage
+from muntin.state.storage import Storage
 
 log = logging.getLogger(__name__)
 
-FOLDER = "embedded"
-"""RocksDB gets a folder of its own inside the user's, since it deletes files that are named like its own."""
-
 _SECONDS_BETWEEN_IDLE_MERGES = 60
 _SECONDS_BETWEEN_TICKS = 0.25
-
-
-def exists(path: str | os.PathLike[str]) -> bool:
-    return Path(path, FOLDER).expanduser().is_dir()
-
-
-def storage_in(path: str | os.PathLike[str]) -> Storage:
-    return RocksStorage(Path(path, FOLDER).expanduser())
 
 
 def open(
@@ -64,6 +54,11 @@ def open(
     with ExitStack() as on_failure:
         storage = storage_in(path)
         on_failure.callback(storage.close)
+        if is_unfinished(path):
+            raise StateError(
+                f"the replay that began the store in {path} did not finish, so it lacks its history. "
+                f"Run {_replay_command(plan, plan.states, path)} again: it takes up where it stopped."
+            )
         store = Store(plan, storage, from_now=from_now, memory=budget, clock=clock, name=str(path))
         on_failure.pop_all()
     return store
@@ -72,6 +67,18 @@ def open(
 def missing_features(plan: Plan, engine: Engine) -> list[str]:
     missing = engine.missing
     return [name for name, feature in plan.features.items() if feature.measure in missing.get(feature.state, ())]
+
+
+def _in_memory(buckets: Buckets, shelf: Shelf) -> Buckets:
+    whole = Buckets(shelf, sys.maxsize)
+    for piece in buckets.pieces(sys.maxsize):
+        whole.add(piece.spec, shelf.join(piece.items[None]))
+    return whole
+
+
+def _replay_command(plan: Plan, states: Iterable[str], path: str | os.PathLike[str]) -> str:
+    events = " ".join(f"--events {source}=PATH" for source in sources_of(plan, states))
+    return f"`muntin replay FILE {events} --state {path}`"
 
 
 class Store:
@@ -106,10 +113,9 @@ class Store:
     def _start_missing(self, from_now: bool, name: str) -> None:
         if self._ledger.sources and not from_now:
             features = ", ".join(missing_features(self.plan, self.engine) or self.plan.outputs)
-            events = " ".join(f"--events {source}=PATH" for source in sources_of(self.plan, self.engine.missing))
             raise StateError(
                 f"the store in {name} does not hold the history of {features}, which is new or has changed. "
-                f"Fill it with `muntin replay FILE {events} --state {name}`, "
+                f"Fill it with {_replay_command(self.plan, self.engine.missing, name)}, "
                 "or let it start empty with --from-now (from_now=True). Nothing was changed."
             )
         self.engine.adopt()
@@ -138,9 +144,7 @@ class Store:
         self.plan.check_input(source)
         counts, stretch, waiting = Counts(), None, list[tuple[str, pl.DataFrame]]()
         with self._in_use(), Shelf() as shelf:
-            # Only the engine's `apply` compares ids with those that are stored, and it takes everything at once.
-            repeats = self.plan.sources[source].shape.id and source in self._ledger.sources
-            buckets = Buckets(shelf, sys.maxsize if repeats else self._memory // 4)
+            buckets = Buckets(shelf, self._memory // 4)
             with Task(f"Reading {source}", "events") as task:
                 for frame in filter(len, frames):
                     flowed = self.plan.flow(source, frame, self.engine.read)
@@ -152,6 +156,10 @@ class Store:
                     task.advance(frame.height)
             if stretch:
                 with self._writing:
+                    held = self._ledger.extent(source)
+                    if self.plan.sources[source].shape.id and held and stretch.first <= held.last:
+                        # Only the engine's `apply` compares ids with the stored ones, and it takes everything at once.
+                        buckets = _in_memory(buckets, shelf)
                     arrival = Arrival(source, stretch.last, waiting) if waiting else None
                     self._commit_with_logic(buckets, shelf, self._ledger.recording(source, stretch), arrival)
                 self._written.set()
