@@ -12,7 +12,7 @@ import polars as pl
 from muntin.columns import TIME
 from muntin.errors import MuntinError
 from muntin.replay.shelf import Shelf
-from muntin.replay.sweeps import ROW, Sweeps
+from muntin.replay.sweeps import Sweeps
 from muntin.serving import metrics
 from muntin.state.engine import Engine
 from muntin.state.keys import Keys
@@ -23,14 +23,17 @@ from muntin.topics.history.channel import new_id
 from muntin.topics.history.messages import (
     Entities,
     Order,
+    Partial,
     Reply,
     State,
     Sweep,
     Trial,
     Values,
+    bytes_as_rows,
     in_messages,
     read_message,
     results_topic,
+    values_frame,
 )
 from muntin.topics.settings import Broker
 
@@ -99,9 +102,11 @@ def _answers(partition: "Partition", order: Order, offset: int) -> Labelled:
         case Values():
             engine, asked = _engine(partition, order.state), bytes_frame(order.frame)
             keys = Keys.of_batch(partition.plan.states[order.state], asked)
-            columns = engine.read(order.state, order.measures, keys, asked[TIME].to_numpy())
-            values = [column.to_series().alias(str(place)) for place, column in enumerate(columns)]
-            yield 0, pl.DataFrame([asked[ROW], *values])
+            yield 0, values_frame(asked, engine.read(order.state, order.measures, keys, asked[TIME].to_numpy()))
+        case Partial():
+            engine = _engine(partition, order.state)
+            keys = Keys.of_batch(partition.plan.states[order.state], bytes_frame(order.frame))
+            yield partition.number, bytes_as_rows(engine.partial(order.state, order.measures, keys, order.at))
 
 
 def _engine(partition: "Partition", state: str) -> Engine:

@@ -17,6 +17,8 @@ from muntin.features.windows import Sliding, Window, duration
 if TYPE_CHECKING:
     from muntin.features.streams import Definition, Stream
 
+MOST_SHARDS = 1024
+
 
 class Features:
     """Something that a pipeline can list."""
@@ -98,6 +100,7 @@ class Group(Entity, Features):
     """Features of one stream under one key."""
 
     pool: str | None = None
+    shards: int | None = None
     publishing: tuple[Publishing, ...] = ()
 
     def __init__(self, stream: "Stream", keys: tuple[str, ...], features: list[Declared]) -> None:
@@ -114,6 +117,15 @@ class Group(Entity, Features):
     def isolate(self, pool: str) -> "Group":
         """The same group, kept by workers of its own. Features that share its state go with it."""
         return self._changed(pool=topic_safe(pool, "pool of workers"))
+
+    def shard(self, shards: int) -> "Group":
+        """The same group, with each key spread over this many of a fleet's partitions and merged when it is read.
+
+        Features that share its state go with it.
+        """
+        if type(shards) is not int or not 1 <= shards <= MOST_SHARDS:
+            raise DeclarationError(f"the number of shards is a whole number from 1 to {MOST_SHARDS}, not {shards!r}")
+        return self._changed(shards=shards)
 
     def publish(self, topic: str, every: str = "1s", sketches: bool = False) -> "Group":
         """The same group, whose changed values (or with `sketches`, states) also go to a compacted topic."""

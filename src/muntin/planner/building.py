@@ -42,6 +42,7 @@ class _Builder:
         self.states = States(off, self._fire)
         self.tables: dict[str, Table] = {}
         self.published: list[Group] = []
+        self.sharded: list[tuple[Feature, int]] = []
 
     def build(self) -> Plan:
         plan = self.plan
@@ -58,6 +59,7 @@ class _Builder:
             raise DeclarationError(f"pipeline {plan.name!r}: it needs at least one aggregate or dimension")
         self._plan_steps()
         self._share_state()
+        self._two_phase()
         self._type_derived()
         self._check_topics()
         for name in plan.query_columns.keys() & plan.outputs:
@@ -89,6 +91,7 @@ class _Builder:
                     f"feature {declared.name!r}: it is isolated as {group.pool!r}, but shares its stream and key "
                     f"with a group isolated as {plan.pools[state]!r}; give both one name"
                 )
+        self.sharded += [(feature, group.shards) for feature in added if group.shards]
         if group.publishing and group not in self.published:
             self.published.append(group)
             self._publish(group, added)
@@ -177,6 +180,22 @@ class _Builder:
             names = [name for name, feature in self.plan.features.items() if feature.state == state]
             if len(names) > 1 and state not in self.plan.dimensions.values():
                 self._fire("share_state", f"{len(names)} features share {state}: one shuffle, one write, one read")
+
+    def _two_phase(self) -> None:
+        """Only where it is declared: it makes every read dearer, and pays only once a key outruns its owner."""
+        declared: dict[str, int] = {}
+        for feature, shards in self.sharded:
+            name, state = feature.name, feature.state
+            if declared.setdefault(state, shards) != shards:
+                raise DeclarationError(
+                    f"feature {name!r}: it has {shards} shards, but shares its stream and key with a group that has "
+                    f"{declared[state]}; give both one number"
+                )
+            if shards > 1 and (cause := self.plan.unshardable(state)):
+                raise DeclarationError(f"feature {name!r}: its stream and key cannot be sharded, because {cause}")
+            if shards > 1 and "two_phase" not in self.off:
+                self.plan.shards[state] = shards
+                self._fire("two_phase", f"{state}: {shards} shards aggregate each key apart, and a read merges them")
 
     def _type_derived(self) -> None:
         plan = self.plan

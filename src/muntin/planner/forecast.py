@@ -51,6 +51,8 @@ class Sizing(Struct):
     memory_bytes: int
     """What it takes to hold all the state in memory, over all workers. With less, reads go to disk."""
     disk_bytes: int
+    shards: dict[str, int]
+    """For each state with a key that is too busy for one partition, if it can be sharded."""
 
 
 def measure(spec: StateSpec, batch: pl.DataFrame) -> Measured:
@@ -86,10 +88,20 @@ def _modelled(spec: StateSpec, counts: np.ndarray, seconds: float, age: float) -
 
 
 def size_fleet(plan: Plan, measured: Mapping[str, Measured], linger: float) -> Sizing:
-    """Partitions, as a power of two, for the sample's rate and size. `linger` is the seconds that a batch waits."""
+    """Partitions, as a power of two, for the sample's rate and size, and shards for its busiest keys.
+
+    `linger` is the seconds that a batch waits.
+    """
     shared = [each for state, each in measured.items() if state not in plan.dimensions.values()]
     rate, size = sum(each.rows_per_second for each in shared), sum(each.steady_bytes for each in shared)
     wanted = max(rate / ROWS_PER_PARTITION, size / BYTES_PER_PARTITION, _LEAST_PARTITIONS)
     partitions = min(2 ** math.ceil(math.log2(wanted)), _MOST_PARTITIONS)
     total = sum(each.steady_bytes for each in measured.values())
-    return Sizing(partitions, math.ceil(rate * linger / partitions), total, _DISK_FACTOR * total)
+    shards = {
+        state: min(math.ceil(load), partitions)
+        for state, each in measured.items()
+        if (load := each.rows_per_second * each.busiest_share / ROWS_PER_PARTITION) > 1
+        and state not in plan.dimensions.values()
+        and not plan.unshardable(state)
+    }
+    return Sizing(partitions, math.ceil(rate * linger / partitions), total, _DISK_FACTOR * total, shards)

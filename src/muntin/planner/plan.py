@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from muntin.features.expressions.nodes import Node
 from muntin.features.measures import Measure
 from muntin.features.steps import Join
 from muntin.features.streams import Dimension, Source
+from muntin.inputs import parse_instant
 from muntin.planner.derived import Formula
 from muntin.planner.flow import Flow, Flowed, Lookup, Run, Watch
 from muntin.planner.request import Request
@@ -66,6 +68,8 @@ class Plan:
     descriptions: dict[str, str] = field(default_factory=dict)
     pools: dict[str, str] = field(default_factory=dict)
     """For each isolated state, the name of the workers that keep it."""
+    shards: dict[str, int] = field(default_factory=dict)
+    """For each state that a fleet aggregates in two phases, the partitions that one key is spread over."""
     publications: tuple[Publication, ...] = ()
     steps: dict[str, Forest] = field(default_factory=dict)
     needed: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -76,6 +80,14 @@ class Plan:
 
     def __post_init__(self) -> None:
         self._request = lru_cache(maxsize=256)(lambda names: Request(self, names))
+
+    @cached_property
+    def first_source(self) -> Source | Dimension:
+        """Queries spell their times like it, and any time that is asked about without a zone is in its zone."""
+        return self.sources[min(self.sources, key=lambda name: name in self.dimensions)]
+
+    def instant(self, when: datetime | str) -> int:
+        return parse_instant(when, self.first_source.shape.tz)
 
     def columns(self, source: str) -> tuple[str, ...]:
         """The declared columns of a source that `flow` reads."""
@@ -101,6 +113,16 @@ class Plan:
         """The dimensions that `flow` looks up for a source."""
         steps = steps_of(self.steps[self._known(source)])
         return tuple(dict.fromkeys(step.dimension.name for step in steps if isinstance(step, Join)))
+
+    def unshardable(self, state: str) -> str | None:
+        """Why one partition must see all of a key's events, if it must."""
+        for name, feature in self.features.items():
+            if feature.state == state and feature.measure.span.kind == "session":
+                return f"{name!r} is over a session, and no shard can tell a pause from another shard's events"
+        for each in self.publications:
+            if each.state == state:
+                return f"publish({each.topic!r}) needs each value whole in one partition"
+        return None
 
     def flow(
         self,

@@ -16,13 +16,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 from msgspec import Struct
+from msgspec.structs import replace
 
 from muntin.columns import DTYPES, TIME
 from muntin.errors import InputError
 from muntin.features.measures import Measure
 from muntin.inputs import convert
 from muntin.planner.plan import Feature
+from muntin.state import shards
 from muntin.state.keys import Keys
+from muntin.state.results import Column
 from muntin.state.spec import StateSpec
 
 if TYPE_CHECKING:
@@ -77,6 +80,8 @@ class Lookup(Struct, frozen=True):
     """For each probed expression, its type and a value for each key."""
     at: int
     partition: int = 0
+    shards: int = 1
+    """With more than one, the partition has only part of each key's events, and gives a partial."""
 
     def arguments(self) -> tuple[tuple[Measure, ...], Keys, np.ndarray, dict[str, pl.Series]]:
         """The measures, keys, times and probes, as the engine takes them."""
@@ -90,10 +95,31 @@ class Answer(Struct, frozen=True):
 
     columns: list[list[Any]]
     overflows: list[int]
+    partial: bytes = b""
+    """What a shard gives instead."""
 
 
 def answer(engine: "Engine", lookup: Lookup) -> Answer:
-    columns = engine.read(lookup.state, *lookup.arguments())
+    measures, keys, times, probes = lookup.arguments()
+    if lookup.shards > 1:
+        return Answer([], [], engine.partial(lookup.state, measures, keys, lookup.at))
+    return _listed(engine.read(lookup.state, measures, keys, times, probes))
+
+
+def by_shard(plan: "Plan", lookup: Lookup, partitions: int) -> list[Lookup]:
+    """A lookup for each partition that has events of its keys."""
+    holders = shards.holders(lookup.partition, plan.shards.get(lookup.state, 1), partitions)
+    return [replace(lookup, partition=partition, shards=len(holders)) for partition in holders]
+
+
+def merged(plan: "Plan", lookup: Lookup, answers: Sequence[Answer]) -> Answer:
+    """A lookup's answer, from those to its `by_shard`."""
+    if len(answers) == 1:
+        return answers[0]
+    return _listed(shards.read(plan.states[lookup.state], [each.partial for each in answers], *lookup.arguments()))
+
+
+def _listed(columns: Sequence[Column]) -> Answer:
     return Answer([column.to_list() for column in columns], [column.overflows for column in columns])
 
 

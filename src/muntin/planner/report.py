@@ -68,6 +68,7 @@ def _state(plan: Plan, state: str, measured: Measured | None) -> Report:
         "id": state,
         "sources": list(plan.fed_by[state]),
         "key": list(spec.keys),
+        "shards": plan.shards.get(state, 1),
         "grace": format_duration(spec.grace),
         "features": [_feature(plan, name) for name, feature in plan.features.items() if feature.state == state],
         "panes": [
@@ -154,6 +155,8 @@ def _sizing_lines(sizing: Report | None) -> Iterator[str]:
         return
     yield f"memory {_size(sizing['memory_bytes'])} to hold all state, disk {_size(sizing['disk_bytes'])}"
     yield f"--partitions {sizing['partitions']}, each taking batches of about {counted(sizing['batch_rows'], 'row')}"
+    for state, shards in sizing["shards"].items():
+        yield f"{state} needs {shards} shards for its busiest key: .shard({shards}), or WITH (shards = {shards})"
 
 
 def _replay_lines(needs_replay: list[str] | None) -> Iterator[str]:

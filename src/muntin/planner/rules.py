@@ -139,7 +139,7 @@ STEP_RULES: dict[str, Callable[[Forest, Say], Forest]] = {
     "push_filters": push_filters,
     "merge_steps": merge_steps,
 }
-RULES = ("normalize", "share_state", "infer_filter", *STEP_RULES, "prune_columns")
+RULES = ("normalize", "share_state", "infer_filter", *STEP_RULES, "prune_columns", "two_phase")
 """The rules that can be switched off."""
 
 _PASSES = 3

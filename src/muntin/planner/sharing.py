@@ -65,8 +65,9 @@ def _deployment(plan: Plan) -> Iterator[Firing]:
             if number > 1:
                 where = f" in the pool {pool}" if pool else ""
                 yield Firing("read_once", f"{source} is read and decoded once for {number} states{where}")
+        whole = set(fed) - plan.shards.keys()
         for step in steps_of(plan.steps[source]):
-            if isinstance(step, Emit) and step.state in fed and _keyed_by(step, table.partitioned_by):
+            if isinstance(step, Emit) and step.state in whole and _keyed_by(step, table.partitioned_by):
                 detail = f"{step.state}: rows that {table.topic} already has in their key's partition stay there"
                 yield Firing("skip_shuffle", detail)
     for state, pool in plan.pools.items():

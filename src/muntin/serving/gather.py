@@ -2,17 +2,19 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
+from itertools import chain, islice
 
 import msgspec
 
 from muntin.errors import InputError, MuntinError, UnavailableError
-from muntin.planner.reads import Lookup
+from muntin.planner.reads import Lookup, by_shard, merged
 from muntin.serving import describe, wire
 from muntin.serving.backend import Backend
 from muntin.serving.client.asynchronous import Connections
 from muntin.serving.client.calls import CONNECT_SECONDS, NoReply, Reply, Request
 from muntin.serving.describe import PartitionStatus
-from muntin.serving.local import Answers, LocalReads
+from muntin.serving.local import Answers, LocalReads, by_size
 
 PATH = "/v1/lookups"
 HELD_PATH = "/v1/held"
@@ -29,6 +31,20 @@ class Gatherer:
         self._connections = Connections(wire.headers(token))
 
     async def gather(self, lookups: Sequence[Lookup]) -> Answers:
+        plan = self._backend.plan
+        if not (sharded := [lookup for lookup in lookups if lookup.state in plan.shards]):
+            return await self._from_owners(lookups)
+        spread = [by_shard(plan, lookup, self._backend.partitions(lookup.state)) for lookup in lookups]
+        found = await self._from_owners(list(chain.from_iterable(spread)))
+
+        def merge() -> Answers:
+            answers = iter(found.answers)
+            parts = (list(islice(answers, len(each))) for each in spread)
+            return Answers(list(map(partial(merged, plan), lookups, parts)), found.lag_seconds)
+
+        return await by_size(sum(len(lookup.keys) for lookup in sharded), merge)
+
+    async def _from_owners(self, lookups: Sequence[Lookup]) -> Answers:
         shares: dict[str | None, list[int]] = {}
         for index, lookup in enumerate(lookups):
             place = self._backend.locate(lookup.state, lookup.partition)
@@ -52,6 +68,8 @@ class Gatherer:
             raise InputError(f"{PATH} is for workers of one version; use /v1/features ({error})") from None
         if any(lookup.state not in self._backend.plan.states for lookup in lookups):
             raise UnavailableError("the worker that owns the key runs a declaration without these features")
+        if any(lookup.shards != self._shards(lookup.state) for lookup in lookups):
+            raise UnavailableError("the worker that owns the key keeps these features in another number of shards")
         return wire.pack(await self._local.read(lookups))
 
     async def partitions(self) -> list[PartitionStatus]:
@@ -69,6 +87,9 @@ class Gatherer:
 
     async def close(self) -> None:
         await self._connections.close()
+
+    def _shards(self, state: str) -> int:
+        return min(self._backend.plan.shards.get(state, 1), self._backend.partitions(state))
 
     async def _ask(self, owner: str | None, lookups: list[Lookup]) -> Answers:
         if owner is None:

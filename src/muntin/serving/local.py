@@ -113,8 +113,8 @@ class LocalReads:
 def _answer_together(engine: Engine, lookups: list[Lookup]) -> list[Answer]:
     """One read for lookups of the same measures. Overflows only feed a metric, so the first answer carries them all."""
     first, sizes = lookups[0], [len(lookup.keys) for lookup in lookups]
-    if len(lookups) == 1:
-        return [answer(engine, first)]
+    if len(lookups) == 1 or first.shards > 1:  # A partial is for one time, and cannot be cut up.
+        return [answer(engine, lookup) for lookup in lookups]
     joined = replace(
         first,
         keys=[key for lookup in lookups for key in lookup.keys],

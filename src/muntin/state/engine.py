@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from muntin.features.measures import Measure
-from muntin.state import layout, runs, snapshots, upkeep
+from muntin.state import layout, runs, shards, snapshots, upkeep
 from muntin.state.blobs import Outbox
 from muntin.state.ingest import Arrivals
 from muntin.state.items import FAR
@@ -188,6 +188,12 @@ class Engine:
         shelves = stock.of(state)
         reading = self._reading(self._specs[state], tuple(shelf.series for shelf in shelves), tuple(measures))
         return reading.answer(Stored(shelves, queries, self._vault.blobs, self._vault.cache), queries, probes)
+
+    def partial(self, state: str, measures: Sequence[Measure], keys: Keys, at: int) -> bytes:
+        """This shard's part of a read, for `shards.read`."""
+        stock, times = self._vault.now.stock, np.full(len(keys), at)
+        check_frontier(stock.frontier(state), measures, times)
+        return shards.partial(self._specs[state], self._stored(stock.of(state), keys, times), measures, at)
 
     def moments(self, state: str, keys: Keys, since: Ints | None = None) -> tuple[Ints, Ints]:
         """Pairs of (index of a key, time of one of its rows or panes). With `since`, which is far cheaper for a busy

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
@@ -33,6 +34,12 @@ def check_frontier(frontier: int, measures: Sequence[Measure], times: Ints) -> N
             f"features can be read as of {since} or later, which is the newest event less the grace; "
             "for an earlier time, use simulate"
         )
+
+
+def series_for(kept: Sequence[Series], spec: StateSpec, measure: Measure) -> int:
+    if (index := find(kept, spec, measure)) is None:
+        raise StateError("the stored state lacks the history of a feature that was asked for: replay it first")
+    return index
 
 
 class Queries(NamedTuple):
@@ -98,11 +105,7 @@ class Reading:
     """How to answer some measures from some series. Worth keeping: making one costs more than a small read."""
 
     def __init__(self, spec: StateSpec, kept: Sequence[Series], measures: Sequence[Measure]) -> None:
-        def place(measure: Measure) -> int:
-            if (index := find(kept, spec, measure)) is None:
-                raise StateError("the stored state lacks the history of a feature that was asked for: replay it first")
-            return index
-
+        place = partial(series_for, kept, spec)
         wanted: dict[tuple[int, Span], dict[Aggregate, None]] = {}
         for measure in measures:
             wanted.setdefault((place(measure), measure.span), {})[measure.aggregate] = None

@@ -12,6 +12,7 @@ from muntin.features.measures import Measure
 from muntin.state import results, runs, walk
 from muntin.state.blobs import Blobs, seal, unseal
 from muntin.state.edges import possible_edges
+from muntin.state.families.base import Family
 from muntin.state.items import FAR
 from muntin.state.jit import Ints, zeros
 from muntin.state.keys import Keys, in_order, inverse
@@ -87,13 +88,34 @@ def _open(spec: StateSpec, blob: bytes | None) -> tuple[int, list[Shelf]]:
         categories, sizes, counts, items, item_sizes = (
             np.frombuffer(part, np.int64).copy() for part in msgspec.structs.astuple(kept)[1:]
         )
-        keys, family = (
-            Keys(Ragged(categories, bounds_of(sizes)), zeros(len(sizes))),
-            family_of(kept.series, spec.customs),
-        )
-        run = runs.build([Table(keys, bounds_of(counts), Ragged(items, bounds_of(item_sizes)))], family, None)
-        shelves.append(Shelf(b"", spec.id, kept.series, family, (), (), (run,) if run else ()))
+        keys = Keys(Ragged(categories, bounds_of(sizes)), zeros(len(sizes)))
+        table = Table(keys, bounds_of(counts), Ragged(items, bounds_of(item_sizes)))
+        shelves.append(shelf_of(spec, kept.series, table))
     return snapshot.frontier, shelves
+
+
+def shelf_of(spec: StateSpec, series: Series, table: Table) -> Shelf:
+    """A shelf in memory, for a table that came from another process."""
+    family = _family(spec, series)
+    run = runs.build([table], family, None)
+    return Shelf(b"", spec.id, series, family, (), (), (run,) if run else ())
+
+
+@lru_cache(maxsize=256)
+def _family(spec: StateSpec, series: Series) -> Family:
+    return family_of(series, spec.customs)
+
+
+def answer_from(
+    spec: StateSpec,
+    shelves: Sequence[Shelf],
+    measures: Sequence[Measure],
+    queries: Queries,
+    probes: Mapping[str, pl.Series],
+) -> list[Column]:
+    """Read shelves that are wholly in memory."""
+    reading = _reading(spec, tuple(shelf.series for shelf in shelves), tuple(measures))
+    return reading.answer(Stored(shelves, queries, Blobs(MemoryStorage()), runs.PageCache()), queries, probes)
 
 
 def read(
@@ -112,7 +134,6 @@ def read(
         frontier, shelves = _open(spec, blob)
         queries = Queries.of(Keys(blank(len(rows)), zeros(len(rows))), times[rows])
         check_frontier(frontier, measures, queries.times)
-        reading = _reading(spec, tuple(shelf.series for shelf in shelves), tuple(measures))
-        history = Stored(shelves, queries, Blobs(MemoryStorage()), runs.PageCache())
-        answers.append(reading.answer(history, queries, {name: values[rows] for name, values in probes.items()}))
+        probed = {name: values[rows] for name, values in probes.items()}
+        answers.append(answer_from(spec, shelves, measures, queries, probed))
     return [results.concat(parts).take(inverse(order)) for parts in zip(*answers, strict=True)]

@@ -8,8 +8,10 @@ and takes nothing that starts beyond it.
 import polars as pl
 from msgspec import Struct
 
+from muntin.columns import TIME
 from muntin.errors import MuntinError
 from muntin.state.keys import Keys
+from muntin.state.shards import scatter
 from muntin.state.spec import StateSpec
 from muntin.topics.envelope import bytes_frame
 
@@ -53,11 +55,12 @@ class Rewind(Struct, frozen=True, tag=True):
     offset: int
 
 
-def split(spec: StateSpec, batch: pl.DataFrame, partitions: int) -> dict[int, pl.DataFrame]:
+def split(spec: StateSpec, batch: pl.DataFrame, partitions: int, shards: int = 1) -> dict[int, pl.DataFrame]:
     """A state's batch, by the partition that owns each row."""
     if batch.is_empty():
         return {}
-    owners = pl.Series("__owner", Keys.of_batch(spec, batch).partitions(partitions))
+    homes = Keys.of_batch(spec, batch).partitions(partitions)
+    owners = pl.Series("__owner", scatter(homes, batch[TIME].to_numpy(), shards, partitions) if shards > 1 else homes)
     parts = batch.with_columns(owners).partition_by(owners.name, as_dict=True, include_key=False)
     return {owner: part for (owner,), part in parts.items()}
 

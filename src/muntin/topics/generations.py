@@ -61,6 +61,8 @@ class Generation(Struct, frozen=True):
     revision: int = 0
     emitted: list[str] = []
     """The identity of each source whose rows users' logic makes."""
+    shards: dict[str, int] = {}
+    """For each sharded state, the partitions that one key is spread over."""
 
     def name(self, pool: str = "") -> str:
         """The prefix of a pool's topics, and the name of its consumer group."""
@@ -81,15 +83,20 @@ class Generation(Struct, frozen=True):
         return {self.topic(kind, pool): config for pool in pools for kind, config in _TOPICS.items()} | logic
 
     def lacks(self, plan: "Plan") -> list[str]:
-        """The plan's features whose history is not here, or is with another pool."""
+        """The plan's features whose history is not here, or is with another pool or in other shards."""
         pools = _pools(plan)
         missing = uncovered(msgspec.msgpack.decode(self.declaration), _specs(plan))
         moved = {state: plan.states[state].measures for state in pools if self.pools.get(state) != pools[state]}
-        return feature_names(plan, {**missing, **moved})
+        return feature_names(plan, {**missing, **moved, **self.resharded(plan)})
+
+    def resharded(self, plan: "Plan") -> dict[str, tuple[Measure, ...]]:
+        """The measures of the states that are here with another number of shards than the plan's."""
+        shared = (spec for spec in _specs(plan) if spec.id in self.pools)
+        return {spec.id: spec.measures for spec in shared if self.shards.get(spec.id) != plan.shards.get(spec.id)}
 
     def declares(self, plan: "Plan") -> bool:
         """Whether it was made for just what the plan stores."""
-        return (self.declaration, self.pools) == (_declaration(plan), _pools(plan))
+        return (self.declaration, self.pools, self.shards) == (_declaration(plan), _pools(plan), plan.shards)
 
 
 def pool_specs(plan: "Plan", pool: str) -> list[StateSpec]:
@@ -172,7 +179,8 @@ class Registry:
         partitions = partitions or (known[-1].partitions if known else DEFAULT_PARTITIONS)
         starts = self._bounds(plan, side=0) | (starts or {})
         described = _declaration(plan), _pools(plan), starts, dict(cutovers or {})
-        return self._write(Generation(plan.name, number, partitions, *described, job, draft, emitted=_emitted(plan)))
+        more: dict[str, Any] = {"emitted": _emitted(plan), "shards": plan.shards}
+        return self._write(Generation(plan.name, number, partitions, *described, job, draft, **more))
 
     def update(self, generation: Generation, **fields: Any) -> Generation:
         """Change a generation unless someone else has meanwhile. Gives it as it now stands."""
@@ -198,10 +206,16 @@ class Registry:
                 break
             if not live:
                 self.create(plan, partitions, after=len(known))
+            elif resharded := feature_names(plan, live[0].resharded(plan)):
+                raise StateError(
+                    f"{live[0].name()} keeps {', '.join(resharded)} in another number of shards, and only a new "
+                    "generation can change that: run `muntin replay FILE --events NAME=kafka:TOPIC --broker B`"
+                )
             elif from_now:
                 starts = self._bounds(plan, side=1) | live[0].starts
                 pools, emitted = live[0].pools | _pools(plan), sorted({*live[0].emitted, *_emitted(plan)})
-                self.update(live[0], declaration=_declaration(plan), pools=pools, starts=starts, emitted=emitted)
+                added = {"pools": pools, "starts": starts, "emitted": emitted, "shards": live[0].shards | plan.shards}
+                self.update(live[0], declaration=_declaration(plan), **added)
             else:
                 raise no_history(live[0].lacks(plan))
         if partitions not in (None, chosen.partitions):

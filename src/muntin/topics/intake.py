@@ -165,7 +165,8 @@ class Intake:
             if state in self._specs and batch.height:
                 newest = batch[TIME].to_numpy().max().item()
                 self._newest[state] = max(newest, self._newest.get(state, newest))
-                for destination, rows in split(self._specs[state], batch, self._generation.partitions).items():
+                spread = self._generation.partitions, self._generation.shards.get(state, 1)
+                for destination, rows in split(self._specs[state], batch, *spread).items():
                     frames.setdefault(destination, {})[state] = frame_bytes(rows)
         return frames
 

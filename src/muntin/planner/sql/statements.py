@@ -209,9 +209,11 @@ class _Script:
 def _with_option(item: Features, name: str, option: str, value: Any) -> Features:
     if option == "description":
         return item.describe(**{name: value})
-    choices = ["description", "isolate", "publish"] if isinstance(item, Group) else ["description"]
+    choices = ["description", "isolate", "publish", "shards"] if isinstance(item, Group) else ["description"]
     if option not in choices or not isinstance(item, Group):
         raise DeclarationError(f"there is no option {option!r}; {nearest(option, choices)}")
+    if option == "shards":
+        return item.shard(value)
     return item.isolate(value) if option == "isolate" else item.publish(value)
 
 

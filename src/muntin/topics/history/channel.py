@@ -37,9 +37,11 @@ def has_workers(cluster: Cluster, generation: Generation, pool: str = "") -> boo
     return cluster.members(generation.name(pool)) > 0
 
 
-def sorted_shares(spec: StateSpec, rows: pl.DataFrame, partitions: int) -> Iterator[tuple[int, pl.DataFrame]]:
+def sorted_shares(
+    spec: StateSpec, rows: pl.DataFrame, partitions: int, shards: int = 1
+) -> Iterator[tuple[int, pl.DataFrame]]:
     """Each partition's rows: an entity's together, and in time order."""
-    for partition, share in split(spec, rows, partitions).items():
+    for partition, share in split(spec, rows, partitions, shards).items():
         entities, distinct = Keys.of_batch(spec, share).distinct()
         yield partition, share[in_order(entities, len(distinct), np.asarray(share[TIME]))[0]]
 

@@ -222,7 +222,8 @@ class ColdStart:
         sent: Counter[Place] = Counter()
         with Task(f"Sending to {generation.name()}", "rows") as task:
             for spec, rows in parts:
-                for partition, share in sorted_shares(spec, rows, generation.partitions):
+                shards = generation.shards.get(spec.id, 1)
+                for partition, share in sorted_shares(spec, rows, generation.partitions, shards):
                     place, pieces = (generation.pools[spec.id], partition), list(in_messages(share))
                     for number, piece in enumerate(pieces):
                         channel.send(place, Past(run, spec.id, sent[place], number, len(pieces), piece))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -13,15 +14,17 @@ from muntin.features.measures import Measure
 from muntin.planner import Plan
 from muntin.replay.shelf import Shelf
 from muntin.replay.sweeps import ROW
+from muntin.state import shards
 from muntin.state.engine import now_us
 from muntin.state.keys import Keys
 from muntin.state.results import Column
 from muntin.topics.batches import split
 from muntin.topics.cluster import Cluster
+from muntin.topics.envelope import bytes_frame
 from muntin.topics.generations import Generation, Registry, no_history
 from muntin.topics.history import erasures
 from muntin.topics.history.channel import Channel, Place, has_workers
-from muntin.topics.history.messages import Entities, Values, in_messages
+from muntin.topics.history.messages import Entities, Partial, Values, in_messages, values_frame
 
 
 class FleetState:
@@ -44,18 +47,37 @@ class FleetState:
         spec, generation = self._plan.states[state], self._channel.generation
         asked = keys.to_frame(spec.key_columns, spec.key_types)
         asked = asked.with_columns(pl.Series(TIME, times), pl.Series(ROW, np.arange(len(keys))))
-        pieces: dict[Place, Iterator[bytes]] = {
-            (generation.pools.get(state, ""), partition): in_messages(share)
-            for partition, share in split(spec, asked, generation.partitions).items()
-        }
-        answers = []
+        ask = self._merged if state in generation.shards else self._whole
+        answers = ask(state, tuple(measures), split(spec, asked, generation.partitions))
+        return [Column(series) for series in pl.concat(answers).sort(ROW).drop(ROW)]
+
+    def _whole(
+        self, state: str, measures: tuple[Measure, ...], shares: Mapping[int, pl.DataFrame]
+    ) -> Iterator[pl.DataFrame]:
+        pool = self._channel.generation.pools.get(state, "")
+        pieces: dict[Place, Iterator[bytes]] = {(pool, home): in_messages(share) for home, share in shares.items()}
         while orders := {
-            place: partial(Values, state=state, measures=tuple(measures), frame=piece)
+            place: partial(Values, state=state, measures=measures, frame=piece)
             for place, each in pieces.items()
             if (piece := next(each, None))
         }:
-            answers += [frame for _, frame in self._channel.ask(orders, self._shelf, "Reading")]
-        return [Column(series) for series in pl.concat(answers).sort(ROW).drop(ROW)]
+            yield from (frame for _, frame in self._channel.ask(orders, self._shelf, "Reading"))
+
+    def _merged(
+        self, state: str, measures: tuple[Measure, ...], shares: Mapping[int, pl.DataFrame]
+    ) -> Iterator[pl.DataFrame]:
+        """For a sharded state, this process does the second phase."""
+        spec, generation = self._plan.states[state], self._channel.generation
+        for home, share in shares.items():
+            holders = shards.holders(home, generation.shards[state], generation.partitions)
+            for piece in chain.from_iterable(map(in_messages, share.partition_by(TIME))):
+                asked, found = bytes_frame(piece), dict.fromkeys(holders, b"")
+                order = partial(Partial, state=state, measures=measures, frame=piece, at=asked[TIME][0])
+                orders = {(generation.pools[state], holder): order for holder in holders}
+                for holder, frame in self._channel.ask(orders, self._shelf, "Reading"):
+                    found[holder] += b"".join(frame.to_series())
+                keys, times = Keys.of_batch(spec, asked), asked[TIME].to_numpy()
+                yield values_frame(asked, shards.read(spec, list(found.values()), measures, keys, times))
 
 
 def erase(cluster: Cluster, plan: Plan, entity: Mapping[str, str]) -> list[str]:

@@ -4,7 +4,7 @@ Rows come first, in `(key, time)` order, and then an order that says what to do 
 an id of its own, so what a killed one left on the topic is never taken for another's.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 import polars as pl
@@ -13,6 +13,8 @@ from msgspec import Struct
 from muntin.features.measures import Measure
 from muntin.planner.reads import Reading
 from muntin.replay.shelf import size_of
+from muntin.replay.sweeps import ROW
+from muntin.state.results import Column
 from muntin.state.spec import StateSpec
 from muntin.topics.envelope import frame_bytes, unseal
 
@@ -110,7 +112,25 @@ class Values(Order, frozen=True):
     frame: bytes
 
 
-Message = Past | Install | Trial | Confirm | Sweep | Entities | Values
+def values_frame(asked: pl.DataFrame, columns: Sequence[Column]) -> pl.DataFrame:
+    return pl.DataFrame([asked[ROW], *(column.to_series().alias(str(place)) for place, column in enumerate(columns))])
+
+
+class Partial(Order, frozen=True):
+    """Send this shard's part of those measures, as of `at`, for the keys in `frame`."""
+
+    state: str
+    measures: tuple[Measure, ...]
+    frame: bytes
+    at: int
+
+
+def bytes_as_rows(data: bytes) -> pl.DataFrame:
+    """A frame that `in_messages` can split."""
+    return pl.DataFrame({"bytes": [data[at : at + _MESSAGE_BYTES] for at in range(0, len(data), _MESSAGE_BYTES)]})
+
+
+Message = Past | Install | Trial | Confirm | Sweep | Entities | Values | Partial
 
 
 def read_message(data: bytes | None) -> Message:
