@@ -19,22 +19,21 @@ from tests.support.fleet import Fleet
 JOB = "Kafka to durable, servable state"
 QUIET_SECONDS = 3
 HISTORY = 15e9
-# The peers that run Python for each event take only the stream's first events: (name, how many, how many if small).
+# The peers that run Python for each event take only the stream's first events: their title, how many, and how many if small.
 IN_PYTHON = {"quix": ("Quix Streams", 400_000, 5000), "faust": ("plain Faust tables", 60_000, 2500)}
 
 
 def measure(run: Run) -> Iterator[Row]:
     frame = payments.events(run.size(7_500_000, 50_000))
     with kafka.broker(run) as address:
-        one, stored, sent = workers(1, address, run.scratch / "one", *split(frame))
-        two, _, _ = workers(2, address, run.scratch / "two", *split(frame))
+        one, stored = workers(1, address, run.scratch / "one", *split(frame))
+        two, _ = workers(2, address, run.scratch / "two", *split(frame))
         best, job = (one, f"{JOB}, one worker") if one.value > two.value else (two, f"{JOB}, two workers")
 
         cpu = one.cpu / (one.value * one.wall)
         yield Row("Two workers", two, "one worker on the same cores", one, detail=True)
         yield Row("A worker's CPU time for an event", Figure(cpu * 1e6, "µs"), detail=True)
         yield Row("State for an event, in exact windows by two keys", Figure(stored, "bytes"), detail=True)
-        yield Row("Changelog written for an event, merges included", Figure(sent, "bytes"), detail=True)
         yield Row("Estimate: CPU for 15 billion events", Figure(HISTORY * cpu / 3600, "core-hours"), detail=True)
         yield Row("Estimate: state for 15 billion events", Figure(HISTORY * stored / 1e9, "GB"), detail=True)
 
@@ -50,10 +49,8 @@ def split(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     return frame.head(frame.height // 5), frame.slice(frame.height // 5)
 
 
-def workers(
-    count: int, address: str, folder: Path, warm_up: pl.DataFrame, rest: pl.DataFrame
-) -> tuple[Figure, float, float]:
-    """The rate of a fleet, and for each event the bytes that it keeps and that it wrote to its changelog."""
+def workers(count: int, address: str, folder: Path, warm_up: pl.DataFrame, rest: pl.DataFrame) -> tuple[Figure, float]:
+    """The rate of a fleet, and the bytes that it keeps for each event."""
     folder.mkdir()
     frame = pl.concat([warm_up, rest])
     text = declaring(payments.pipeline, name="{name}", topic="{name}-payments")
@@ -61,8 +58,7 @@ def workers(
         topic = fleet.create_topic("payments", kafka.PARTITIONS)
         pids = [fleet.start().process.pid for _ in range(count)]
         fleet.balanced()
-        cluster = Cluster(Broker(address))
-        (generation,) = Registry(cluster, fleet.name).all()
+        (generation,) = Registry(Cluster(Broker(address)), fleet.name).all()
         changelog = generation.topic("changelog")
 
         kafka.fill(address, topic, warm_up)
@@ -76,8 +72,7 @@ def workers(
         rows = payments.witnesses(frame)
         payments.check_features(frame, rows, fleet.get(rows, at=payments.just_after(frame)))
         stored = sum(sum(worker.metric("muntin_state_bytes")) for worker in fleet.running)
-    sent = sum(len(message) for messages in cluster.read(changelog) for message in messages)
-    return Took(ended - began, took.cpu).rate(rest.height, "events/s"), stored / frame.height, sent / frame.height
+    return Took(ended - began, took.cpu).rate(rest.height, "events/s"), stored / frame.height
 
 
 def last_write(fleet: Fleet, changelog: str) -> float:
