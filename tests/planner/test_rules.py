@@ -204,6 +204,8 @@ def random_pipeline(rng):
             window = rng.choice(["20s", "20s", mt.Hopping("30s", "10s"), mt.Session("3s")])
             features[f"{name}{number}"] = rng.choice([mt.count, mt.max, mt.min])(value, where=where).over(window)
         groups.append(stream.by(*rng.choice([["k"], ["k"], ["j"], []])).aggregate(**features))
+    if rng.random() < 0.5:
+        groups.append(counted(rng.choice(streams), "sharded", "v").shard(rng.randint(2, 4)))
     return mt.Pipeline("p", groups)
 
 
@@ -224,6 +226,7 @@ def random_rows(rng):
 
 
 QUERIES = pl.DataFrame({"k": ["a", "b"] * 10, "j": [0, 1, 2, 3] * 5, TIME: range(3_000_000, 63_000_000, 3_000_000)})
+QUERIES = QUERIES.with_columns(v="j")
 
 
 def values(plan, rows):
