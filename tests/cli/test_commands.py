@@ -68,6 +68,37 @@ def test_get_gives_the_features_that_the_keys_suffice_for_and_options_come_from_
     assert values == {"ticket_7d": starter({"merchant": "books"}, AT)["ticket_7d"]}
 
 
+def test_an_option_on_the_command_line_wins_over_its_rival_in_the_environment(muntin, monkeypatch):
+    monkeypatch.setenv("MUNTIN_BROKER", "unused")
+    monkeypatch.setenv("MUNTIN_URL", "unused")
+    muntin(REPLAY)
+    assert json.loads(muntin(f"{GET} --json"))["payments_1h"] == 3
+    monkeypatch.setenv("MUNTIN_STATE", "state")
+    assert "either --state or --url" in muntin("get features.py user=u1", fails=True)
+
+
+def test_get_says_when_its_zeros_come_from_reading_old_history_as_of_now(muntin, capsys):
+    muntin(REPLAY)
+    with pytest.raises(SystemExit):
+        main(["get", "features.py", "user=u1", "--state", "state", "--features", "payments_7d"])
+    out, err = capsys.readouterr()
+    assert out.split() == ["payments_7d", "0"]
+    assert "the newest event is from 2025-03-08T11:44:00Z; --at" in err
+
+
+def test_simulate_says_when_a_history_has_no_events(muntin, caplog):
+    Path("events.csv").write_text("ts,user,merchant,device,amount,status\n")
+    muntin(SIMULATE)
+    assert caplog.messages == ["the history of 'payments' has no events"]
+
+
+def test_outputs_may_be_in_the_home_folder(muntin, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    (tmp_path / "home").mkdir()
+    muntin(f"{SIMULATE} --out=~/training.csv --rejects=~/bad.jsonl")
+    assert sorted(path.name for path in (tmp_path / "home").iterdir()) == ["bad.jsonl", "training.csv"]
+
+
 def test_get_asks_the_server_that_init_suggests(muntin):
     muntin(REPLAY)
     local, port = muntin(GET), free_port()
@@ -102,7 +133,11 @@ def test_an_erased_user_is_not_exported(muntin):
         (f"{SIMULATE} --events events.csv", "NAME=PATH"),
         (f"{SIMULATE} --events payments=absent.csv", "absent.csv"),
         (f"{SIMULATE} --since yesterday", "yesterday"),
+        (f"{SIMULATE} --since 2030-01-01", "leave out every event: those of 'payments' are from 2025-03-01"),
+        (f"{SIMULATE} --events payments=", "names no file"),
         (f"{REPLAY} --state events.csv", "events.csv"),
+        (f"{REPLAY} --until 2020-01-01", "leave out every event"),
+        ("erase features.py user=u1 user=u2 --state state", "user is given twice"),
         (GET, "there is no store in state"),
         (f"{GET} usr=u1", "did you mean 'user'"),
         ("get features.py user=u1", "either --state or --url"),

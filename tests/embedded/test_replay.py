@@ -81,6 +81,15 @@ def test_a_bad_record_at_the_very_end_changes_nothing(tmp_path):
     check(tmp_path, HISTORY[:100])
 
 
+def test_replace_does_not_empty_a_store_for_a_history_without_events(tmp_path):
+    replay(pipeline(), tmp_path, {"payments": HISTORY})
+    for history, since in [([], None), (HISTORY, "2024-01-01")]:
+        with pytest.raises(mt.InputError, match=r"no events|every event"):
+            replay(pipeline(), tmp_path, {"payments": history}, since=since, replace=True)
+    assert replay(pipeline(), tmp_path, {"payments": HISTORY}, since="2024-01-01").added == 0
+    check(tmp_path, HISTORY)
+
+
 def test_a_replay_fills_only_the_new_feature_and_adds_later_events_to_all(tmp_path):
     replay(pipeline(), tmp_path, {"payments": HISTORY[:550]})
     assert replay(pipeline(**low(mt)), tmp_path, {"payments": HISTORY}) == (50, 550, ["low_1d"])

@@ -39,6 +39,22 @@ def test_large_ingests_with_ids_count_once_whether_they_follow_the_stored_events
         assert store.get([{"user": "hot"}]) == [{"n_all": sum(event["user"] == "hot" for event in history)}]
 
 
+def test_a_time_without_a_zone_means_the_same_in_events_queries_reads_and_periods(tmp_path):
+    source = mt.Source("visits", schema={"user": str}, time="ts", tz="Asia/Shanghai")
+    counts = mt.Pipeline("zoned", [source.by("user").aggregate(n=mt.count().over("1h"))])
+    history = {"visits": [{"user": "a", "ts": f"2024-01-01 10:0{minute}"} for minute in range(4)]}
+    query = {"user": "a", "ts": "2024-01-01 10:03"}
+    assert mt.simulate(counts, history, [query], since="2024-01-01 10:01")["n_1h"].to_list() == [2]
+    replay(counts, tmp_path, history, since="2024-01-01 10:01")
+    with mt.open(counts, tmp_path) as store:
+        assert store.get([query], at=query["ts"]) == store.get([query], at="2024-01-01T02:03Z") == [{"n_1h": 2}]
+
+
+def test_a_field_in_another_case_is_refused_and_not_read_as_null(tmp_path):
+    with mt.open(pipeline(), tmp_path) as store, pytest.raises(mt.InputError, match="did you mean 'Amount'"):
+        store.ingest("payments", [{"ts": START, "user": "a", "shop": 1, "Amount": 2.0}])
+
+
 def test_one_bad_event_keeps_the_whole_batch_out(tmp_path):
     with mt.open(pipeline(), tmp_path) as store:
         store.ingest("payments", HISTORY[:300])

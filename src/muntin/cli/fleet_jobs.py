@@ -101,7 +101,7 @@ def replay(
     from muntin.topics.history.cold_start import ColdStart
 
     with open_rejects(rejects) as rejected:
-        cold_start = ColdStart(connect(broker), plan, events, Period.parse(since, until), rejected)
+        cold_start = ColdStart(connect(broker), plan, events, Period.parse(plan, since, until), rejected)
         done = cold_start.run(parse_size(memory), partitions, replace)
     name = done.generation.name()
     if done.events is None:
@@ -116,7 +116,6 @@ def replay(
 
 def export(broker: str, plan: "Plan", out: Path, features: list[str] | None, at: str | None) -> int:
     from muntin.embedded.entities import export_frames
-    from muntin.inputs import parse_instant
     from muntin.replay.files import write_table
     from muntin.replay.shelf import Shelf
     from muntin.state.engine import now_us
@@ -124,7 +123,7 @@ def export(broker: str, plan: "Plan", out: Path, features: list[str] | None, at:
 
     with Shelf(64 << 20) as shelf:
         state = FleetState(connect(broker), plan, shelf)
-        return write_table(export_frames(plan, state, now_us() if at is None else parse_instant(at), features), out)
+        return write_table(export_frames(plan, state, now_us() if at is None else plan.instant(at), features), out)
 
 
 def erase(broker: str, plan: "Plan", entity: dict[str, str]) -> None:

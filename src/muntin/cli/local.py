@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from muntin.cli import fleet_jobs
 from muntin.cli.options import (
@@ -18,10 +18,11 @@ from muntin.cli.options import (
     Rejects,
     Since,
     Until,
+    entity_key,
     event_paths,
     exactly_one,
     load_plan,
-    pairs,
+    on_command_line,
 )
 from muntin.errors import InputError, StateError, nearest
 from muntin.progress import note
@@ -69,7 +70,7 @@ def simulate(
     check_table_path(out, [*others, *(path for given in paths.values() for path in given)])
     plan = build(load(file), labels=True)
     with open_rejects(rejects) as rejected, Shelf(budget // 8) as shelf:
-        given, period = fleet_jobs.events_of(plan, paths, broker), Period.parse(since, until)
+        given, period = fleet_jobs.events_of(plan, paths, broker), Period.parse(plan, since, until)
         table = Table(plan, Queries(queries, time, unit, format, tz), shelf, _names(features), sample)
         if broker and not local and (share or not fleet_jobs.is_only_read(broker, plan, paths)):
             if (frames := fleet_jobs.simulate(broker, share, job, table, given, period, rejected, shelf)) is None:
@@ -83,6 +84,7 @@ def simulate(
 
 
 def replay(
+    context: Context,
     file: File,
     events: Events,
     state: OptionalState = None,
@@ -98,8 +100,8 @@ def replay(
     from muntin import embedded
 
     paths, plan = event_paths(events), load_plan(file)
-    if not (state and fleet_jobs.reads_topics(paths)):
-        exactly_one(state=state, broker=broker)
+    if not (on_command_line(context, "state") and fleet_jobs.reads_topics(paths)):
+        state, broker = exactly_one(context, state=state, broker=broker)
     given = fleet_jobs.events_of(plan, paths, broker, dead_letters=True)
     if state is None:
         fleet_jobs.replay(str(broker), plan, given, since, until, rejects, memory, partitions, replace)
@@ -115,6 +117,7 @@ def replay(
 
 
 def get(
+    context: Context,
     file: File,
     entity: Entity = None,
     state: OptionalState = None,
@@ -128,10 +131,10 @@ def get(
 
     from muntin.serving.client import Client
 
-    exactly_one(state=state, url=url)
-    plan, row = load_plan(file), dict(pairs(entity or (), "KEY=VALUE"))
+    state, url = exactly_one(context, state=state, url=url)
+    plan, row = load_plan(file), entity_key(entity)
     names = _names(features) or _answerable(plan, row)
-    with _existing_store(plan, state) if state else Client(str(url)) as store:
+    with _existing_store(plan, state, as_of_now=not at) if state else Client(str(url)) as store:
         [values] = store.get([_typed(plan, names, row)], names, at)
     if json:
         print(msgspec.json.encode(values).decode())
@@ -141,6 +144,7 @@ def get(
 
 
 def export(
+    context: Context,
     file: File,
     out: Out,
     state: OptionalState = None,
@@ -151,20 +155,22 @@ def export(
     """Write every entity's current features to a file."""
     from muntin.replay.files import check_table_path
 
-    exactly_one(state=state, broker=broker)
+    state, broker = exactly_one(context, state=state, broker=broker)
     check_table_path(out, [file])
     if state is None:
         rows = fleet_jobs.export(str(broker), load_plan(file), out, _names(features), at)
     else:
-        with _existing_store(load_plan(file), state) as store:
+        with _existing_store(load_plan(file), state, as_of_now=not at) as store:
             rows = store.export(out, _names(features), at)
     print(f"Wrote {rows:,} entities to {out}")
 
 
-def erase(file: File, entity: Entity, state: OptionalState = None, broker: OptionalBroker = None) -> None:
+def erase(
+    context: Context, file: File, entity: Entity, state: OptionalState = None, broker: OptionalBroker = None
+) -> None:
     """Remove an entity from the state for good. A later replay does not bring it back."""
-    exactly_one(state=state, broker=broker)
-    key = dict(pairs(entity or (), "KEY=VALUE"))
+    state, broker = exactly_one(context, state=state, broker=broker)
+    key = entity_key(entity)
     if state is None:
         fleet_jobs.erase(str(broker), load_plan(file), key)
         return
@@ -177,13 +183,22 @@ def _names(features: str | None) -> list[str] | None:
     return None if features is None else [name.strip() for name in features.split(",")]
 
 
-def _existing_store(plan: "Plan", path: Path) -> "Store":
-    """A mistyped path must not become an empty store that answers with zeros."""
+def _existing_store(plan: "Plan", path: Path, as_of_now: bool = False) -> "Store":
+    """A mistyped path must not become an empty store that answers with zeros, nor old history pass for quiet."""
     from muntin import embedded
+    from muntin.inputs.values import format_instant
+    from muntin.state.edges import DAY
+    from muntin.state.engine import now_us
 
     if not embedded.exists(path):
         raise StateError(f"there is no store in {path}: `muntin replay` or `muntin serve` makes one")
-    return embedded.open(plan, path)
+    store = embedded.open(plan, path)
+    newest = max(store.engine.stats().newest.values(), default=None)
+    if as_of_now and newest is not None and newest < now_us() - DAY:
+        note(
+            f"as of now; the newest event is from {format_instant(newest)}; --at reads as of another time"
+        )
+    return store
 
 
 def _answerable(plan: "Plan", row: dict[str, str]) -> list[str] | None:

@@ -5,9 +5,9 @@ An option's environment variable is `MUNTIN_` and the name of the function's par
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from muntin.errors import InputError
 
@@ -55,13 +55,31 @@ def event_paths(events: Iterable[str]) -> dict[str, list[str]]:
     """The values of `--events`, by source."""
     paths: dict[str, list[str]] = {}
     for name, path in pairs(events, "--events NAME=PATH"):
+        if not path:
+            raise InputError(f"--events {name}= names no file")
         paths.setdefault(name, []).append(path)
     return paths
 
 
-def exactly_one(**options: object) -> None:
-    """Refuse unless just one of these options is given."""
-    if sum(value is not None for value in options.values()) != 1:
+def entity_key(arguments: Iterable[str] | None) -> dict[str, str]:
+    key: dict[str, str] = {}
+    for name, value in pairs(arguments or (), "KEY=VALUE"):
+        if key.setdefault(name, value) != value:
+            raise InputError(f"{name} is given twice: name one entity at a time")
+    return key
+
+
+def on_command_line(context: Context, option: str) -> bool:
+    source = context.get_parameter_source(option)
+    return source is not None and source.name == "COMMANDLINE"
+
+
+def exactly_one(context: Context, **options: Any) -> list[Any]:
+    """The options' values, all None but one. The command line wins over the environment."""
+    given = [name for name, value in options.items() if value is not None]
+    chosen = [name for name in given if on_command_line(context, name)] or given
+    if len(chosen) != 1:
         flags = " or ".join(f"--{name}" for name in options)
         variables = " and ".join(f"MUNTIN_{name.upper()}" for name in options)
         raise InputError(f"give either {flags}, and only one ({variables} count too)")
+    return [value if name in chosen else None for name, value in options.items()]

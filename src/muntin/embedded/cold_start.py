@@ -20,7 +20,7 @@ from muntin.embedded.ledger import Ledger, Stretch
 from muntin.embedded.loading import stage
 from muntin.embedded.store import missing_features
 from muntin.embedded.timers import Timers
-from muntin.errors import StateError
+from muntin.errors import InputError, StateError
 from muntin.inputs.values import format_instant
 from muntin.logic.runner import stop
 from muntin.planner import Pipeline, Plan, build
@@ -60,7 +60,7 @@ def replay(
     A run that is killed changes nothing that can be read, and the same call resumes it.
     """
     plan = pipeline if isinstance(pipeline, Plan) else build(pipeline)
-    period, budget = Period.parse(since, until), parse_size(memory)
+    period, budget = Period.parse(plan, since, until), parse_size(memory)
     with open_rejects(rejects) as rejected, storage_to_fill(path) as storage, Shelf() as shelf:
         engine = Engine(storage, plan.states.values(), cache=PageCache(budget // 8))
         history = History(plan, events, period, rejected, None if replace else engine.read)
@@ -100,6 +100,9 @@ class _Replay:
                 self._read_dimension(source)
             else:
                 self._read_events(source)
+        history.check_empty(history.sources, only_history=not self.before.sources)
+        if self.replace and self.stored.sources and not self.added:
+            raise InputError("the history has no events, so --replace would only empty the store. Nothing was changed.")
         if self.added or self.missing or self.replace:
             if self.timers:
                 self._install_with_logic(self.timers)
@@ -187,8 +190,6 @@ class _Replay:
                     self._keep(self.history.flow(source, part), self.old if place % 2 else self.new)
                 if not place % 2:
                     self.spool.add(source, part)
-        if not places:
-            log.warning(f"the history of {source!r} has no events in the period asked for")
         if filling:
             self._check_enough(source)
         for place, given in places.items():

@@ -19,7 +19,7 @@ from muntin.embedded.ledger import Ledger, Stretch
 from muntin.embedded.loading import stage
 from muntin.embedded.timers import Arrival, Timers
 from muntin.errors import StateError
-from muntin.inputs import parse_instant, read_events
+from muntin.inputs import read_events
 from muntin.logic.runner import intake
 from muntin.planner import Pipeline, Plan, build
 from muntin.planner.reads import Reader, Row, answer, overflow_warning
@@ -252,7 +252,7 @@ class Store:
         atexit.unregister(self.close)
 
     def _instant(self, at: Instant | None) -> int:
-        return self._clock() if at is None else parse_instant(at)
+        return self._clock() if at is None else self.plan.instant(at)
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:

@@ -24,8 +24,9 @@ def json_pieces(
     for records in _items(lines) if array else _lines(lines, min(chunk_bytes, _BLOCK_BYTES)):
         piece = _piece(shape, records, names, first)
         for start in range(0, len(records), 100):
-            if unseen.names:
-                unseen.look(json_objects(records[start : start + 100])[0])
+            if not unseen.names:
+                break
+            unseen.look(json_objects(records[start : start + 100])[0])
         piece.origin, piece.counts = lines.origin, "item" if array else "line"
         piece.faults = [_with_hint(fault, piece.record(fault.place)) for fault in piece.faults]
         yield piece

@@ -20,7 +20,7 @@ class Rejects:
     """JSON Lines, one for each bad record. It replaces an earlier file of rejects, and no other file."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         self.count = 0
         self._file: IO[bytes] | None = None
         if self.path.is_file():

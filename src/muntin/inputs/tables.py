@@ -13,7 +13,7 @@ import polars as pl
 from muntin.errors import InputError
 from muntin.inputs.casts import Values
 from muntin.inputs.json_records import dig
-from muntin.inputs.pieces import Fault, Piece, absent, find_column
+from muntin.inputs.pieces import Fault, Piece, absent, find_column, fold
 from muntin.inputs.shape import Shape
 from muntin.inputs.values import shown
 
@@ -43,9 +43,12 @@ class Unseen:
             if not self.names:
                 return
 
-    def check(self, origin: str) -> None:
-        if self.names and self._fields is not None:
-            raise absent(self.shape, self.names[0], self._fields, origin)
+    def check(self, origin: str, whole: bool = True) -> None:
+        """A few events of many may all lack a field, but not have it in another case."""
+        if self._fields is not None:
+            for name in self.names:
+                if whole or fold(name) in map(fold, self._fields.keys() - self.shape.types.keys()):
+                    raise absent(self.shape, name, self._fields, origin)
 
 
 def dict_columns(shape: Shape, rows: Sequence[Mapping[str, Any]], names: Sequence[str] | None) -> dict[str, Values]:
@@ -67,10 +70,9 @@ def dict_pieces(
 ) -> Iterator[Piece]:
     records = list(rows)
     origin = f"the {shape.name} list"
-    if whole:
-        unseen = Unseen(shape)
-        unseen.look(row for row in records if isinstance(row, Mapping))
-        unseen.check(origin)
+    unseen = Unseen(shape)
+    unseen.look(row for row in records if isinstance(row, Mapping))
+    unseen.check(origin, whole)
     size = _rows_in(chunk_bytes, names or shape.types)
     for start in range(0, len(records), size):
         good = records[start : start + size]

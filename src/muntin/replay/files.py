@@ -46,9 +46,9 @@ def check_table_path(out: Path, inputs: Iterable[str | Path] = ()) -> None:
     """Refuse, before any work is done, a path that cannot be written, or that this or the next run would read."""
     if out.suffix.lower() not in _SINKS:
         raise InputError(f"cannot tell which format to write {out} in: end its name with {', '.join(_SINKS)}")
-    if out.is_dir():
+    target = out.expanduser().resolve()
+    if target.is_dir():
         raise InputError(f"{out} is a folder: name a file to write")
-    target = out.resolve()
     for given in inputs:
         path = Path(given).expanduser()
         matches = [path, *map(Path, glob.glob(str(path), recursive=True))]  # noqa: PTH207
@@ -69,7 +69,7 @@ def write_table(frames: Iterable[pl.DataFrame], out: Path) -> int:
             rows += frame.height
             yield frame
 
-    target = out.resolve()
+    target = out.expanduser().resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".muntin-") as folder:
         draft = Path(folder, target.name)

@@ -15,7 +15,7 @@ import polars as pl
 from muntin.columns import TIME
 from muntin.errors import InputError
 from muntin.features.measures import Measure
-from muntin.inputs import Rejects, parse_instant, read_events
+from muntin.inputs import Rejects, read_events
 from muntin.inputs.values import format_instant
 from muntin.logic.runner import Runner
 from muntin.planner import Plan
@@ -41,8 +41,8 @@ class Period(NamedTuple):
     until: int | None = None
 
     @classmethod
-    def parse(cls, since: Instant | None, until: Instant | None) -> "Period":
-        period = cls(*(None if each is None else parse_instant(each) for each in (since, until)))
+    def parse(cls, plan: Plan, since: Instant | None, until: Instant | None) -> "Period":
+        period = cls(*(None if each is None else plan.instant(each) for each in (since, until)))
         if period.since is not None and period.until is not None and period.since >= period.until:
             raise InputError(f"since ({since}) must be before until ({until})")
         return period
@@ -53,6 +53,10 @@ class Period(NamedTuple):
             first if self.since is None else max(first, self.since),
             last if self.until is None else min(last, self.until - 1),
         )
+
+    def meets(self, extent: "Extent") -> bool:
+        first, last = self.narrow(extent)
+        return first <= last
 
     def keep(self, frame: pl.DataFrame) -> pl.DataFrame:
         if self.since is not None:
@@ -153,6 +157,19 @@ class History:
         if absent := [name for name in sources if name not in self.sources]:
             options = " ".join(f"--events {name}=PATH" for name in absent)
             raise InputError(f"the features need the history of {' and '.join(map(repr, absent))}: give {options}")
+
+    def check_empty(self, sources: Iterable[str], only_history: bool = True) -> None:
+        """Call it after reading. If this is all the history there is, a period that misses it gives only zeros."""
+        seen = {name: extent for name, extent in self.seen.items() if name not in self.plan.dimensions}
+        missed = [name for name, extent in seen.items() if not self.period.meets(extent)]
+        spans = "; ".join(f"those of {name!r} are from {seen[name]}" for name in missed)
+        if only_history and missed and len(missed) == len(seen):
+            raise InputError(f"since and until leave out every event: {spans}")
+        if missed:
+            log.warning(f"since and until leave out every event of a source: {spans}")
+        for name in sources:
+            if name not in self.seen:
+                log.warning(f"the history of {name!r} has no events")
 
     def frames(self, source: str) -> Iterator[pl.DataFrame]:
         """A source's typed events within the period. A dimension keeps its earlier rows, which may still hold."""

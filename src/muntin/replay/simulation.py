@@ -44,7 +44,7 @@ def simulate(
     plan = build(pipeline, labels=True)
     budget = parse_size(memory)
     with open_rejects(rejects) as rejected, Shelf(budget // 8) as shelf:
-        history = History(plan, events, Period.parse(since, until), rejected)
+        history = History(plan, events, Period.parse(plan, since, until), rejected)
         table = Table(plan, Queries(queries, time, unit, format, tz), shelf, features, sample)
         return pl.concat(run(history, table, budget))
 
@@ -70,6 +70,7 @@ def run(history: History, table: Table, memory: int, sweeper: Sweeper | None = N
             for state, batch in batches.items():
                 if state in states:
                     sweeper.add_events(state, table.needed(state, batch))
+        history.check_empty(sources_of(plan, states))
         coverage = Coverage(plan, table.request.features, history.seen, history.period)
         coverage.check_units(table.extent, table.queries.spelling(plan)["unit"])
         for reading, answers in sweeper.answers():

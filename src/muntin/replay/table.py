@@ -34,7 +34,7 @@ class Queries:
     tz: str | None = None
 
     def spelling(self, plan: Plan) -> dict[str, Any]:
-        shape = plan.sources[min(plan.sources, key=lambda name: name in plan.dimensions)].shape
+        shape = plan.first_source.shape
         like = self if self.unit or self.format else shape
         return shape.spelling | {"unit": like.unit, "format": like.format, "tz": self.tz or shape.tz}
 

@@ -11,7 +11,6 @@ from typing import Self
 from confluent_kafka import OFFSET_BEGINNING, Message, TopicPartition
 
 from muntin.errors import InputError, StateError, UnavailableError, nearest
-from muntin.inputs import parse_instant
 from muntin.planner import Pipeline, build
 from muntin.planner.reads import Answer, Lookup, Reader, Row, feature_names
 from muntin.serving.client.calls import Rows
@@ -62,7 +61,7 @@ class Replica:
         for feature in self._plan.request(names).features:
             if feature.state != self._spec.id:
                 raise InputError(f"{feature.name!r} is not of the group that is published to {self._publication.topic}")
-        read = self._reader.prepare(rows, names, now_us() if at is None else parse_instant(at))
+        read = self._reader.prepare(rows, names, now_us() if at is None else self._plan.instant(at))
         found = Rows(read.finish([self._answer(lookup) for lookup in read.lookups]))
         found.lag_seconds = age
         return found
