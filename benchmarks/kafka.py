@@ -19,7 +19,7 @@ from tests.support.fleet import Fleet
 JOB = "Kafka to durable, servable state"
 QUIET_SECONDS = 3
 HISTORY = 15e9
-# The peers that run Python for each event take only the stream's first events: their title, how many, and how many if small.
+# The peers that run Python for each event take only the stream's first events: so many, or so many if small.
 IN_PYTHON = {"quix": ("Quix Streams", 400_000, 5000), "faust": ("plain Faust tables", 60_000, 2500)}
 
 

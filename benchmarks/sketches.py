@@ -83,8 +83,8 @@ SKETCHES = {
     "approx_distinct": Sketch(mt.approx_distinct("v"), unique, distinct_error, 0.06, "relative (3 standard errors)"),
     "frequency": Sketch(mt.frequency("v"), skewed, frequency_error, 0.001, "p99 excess over the weight", True),
     "contains": Sketch(mt.contains("v", SIZES[-1]), unique, contains_error, 0.01, "false positives", True),
-    "top_k": Sketch(mt.top_k("v", 10), skewed, top_error, 0.001, "worst miscount over the weight"),
-    "quantile": Sketch(mt.quantile("v", RANKS), amounts, quantile_error, 0.01, "worst relative"),
+    "top_k": Sketch(mt.top_k("v", 10), skewed, top_error, 0.001, "miscount over the weight"),
+    "quantile": Sketch(mt.quantile("v", RANKS), amounts, quantile_error, 0.01, "relative"),
     "sample": Sketch(
         mt.sample("v", SAMPLED), unique, sample_error, math.sqrt(math.log(2000) / 2 / SAMPLED), "Kolmogorov distance"
     ),
@@ -129,7 +129,11 @@ def sweep_muntin(sketch: Sketch, samples: Sequence[np.ndarray], state: Path) -> 
     """An entity for each size, all within one day. A later event moves the frontier on, so that they become panes."""
     frames = [
         pl.DataFrame(
-            {"entity": entity, "v": values, "ts": payments.START_MS + np.arange(len(values)) % payments.HOUR_MS}
+            {
+                "entity": entity,
+                "v": values,
+                "ts": payments.START_MS + np.linspace(0, payments.HOUR_MS, len(values), dtype=int),
+            }
         )
         for entity, values in enumerate(samples)
     ]
@@ -176,8 +180,8 @@ def plot(sizes: Sequence[int], sweeps: Mapping[str, tuple[Sweep, Sweep | None]],
                 errors.semilogx(sizes, sweep.errors, marker=".", label=library)
                 stored.loglog(sizes, sweep.sizes, marker=".")
         errors.axhline(SKETCHES[name].bound, color="black", linestyle="--", label="Muntin's bound")
-        errors.set(title=name, ylabel=f"error: {SKETCHES[name].meaning}")
+        errors.set(title=name, ylabel=f"error: {SKETCHES[name].meaning}", ylim=(0, None))
         stored.set(xlabel="values", ylabel="bytes")
-    canvas.axes[0].legend()
+    canvas.legend(*canvas.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     path.parent.mkdir(exist_ok=True)
     canvas.savefig(path, dpi=90)

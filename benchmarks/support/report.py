@@ -37,7 +37,7 @@ def number(value: float) -> str:
 def cells(row: Row) -> list[str]:
     figures = [figure for figure in (row.ours, row.theirs) if figure]
     ours, theirs, *_ = [*(f"{number(figure.value)} {figure.unit}".strip() for figure in figures), ""]
-    goal = "" if row.goal is None else number(row.goal) + ("x" if row.theirs else f" {row.ours.unit}")
+    goal = "" if row.goal is None else number(row.goal) + ("x" if row.theirs else f" {row.ours.unit}".rstrip())
     return [
         f"{row.job}: {row.column}" if row.column else row.job,
         ours,
@@ -119,6 +119,7 @@ def plot(rows: Sequence[Row], path: Path) -> None:
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set(xscale="log", xlabel="Times better (black mark: the goal; orange: missed)")
     axes.xaxis.set_major_formatter("{x:g}x")
+    axes.xaxis.set_minor_formatter("")
     axes.invert_yaxis()
     path.parent.mkdir(exist_ok=True)
     canvas.savefig(path, dpi=110)
