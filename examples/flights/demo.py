@@ -40,7 +40,7 @@ def brief(value: float | None) -> str:
 
 
 def main(folder: Path) -> None:
-    console = Console(highlight=False, markup=False)
+    console = Console(highlight=False, markup=False, soft_wrap=True)
     flights = data.read_flights()
     events = data.departures(flights)
     console.print(f"{flights.height:,} flights were due to leave New York in 2013, and {events.height:,} did.")
