@@ -58,9 +58,9 @@ def test_the_number_of_shards_is_checked(shards):
         users.shard(shards)
 
 
-def test_a_sample_gives_shards_to_the_states_with_a_key_too_busy_for_a_partition():
-    row = pl.int_range(250_000)
-    second = pl.select(ts=row * 4, user=(row % 2).cast(str), page=row % 10)
+def test_a_sample_gives_shards_to_the_states_with_a_key_too_busy_for_one_owner():
+    row = pl.int_range(900_000)
+    second = pl.select(ts=row, user=(row % 2).cast(str), page=row % 10)
     plan = planned(visits, everyone, clicks.by("page").aggregate(views=mt.count().over("1h")))
     (batches,) = History(plan, {"clicks": second}).batches()
     measured = {state: forecast.measure(plan.states[state], batch) for state, batch in batches.items()}

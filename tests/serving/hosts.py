@@ -9,7 +9,6 @@ import threading
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-import polars as pl
 from prometheus_client.parser import text_string_to_metric_families
 
 from muntin.errors import UnavailableError
@@ -19,8 +18,8 @@ from muntin.serving.backend import Partition, Shard
 from muntin.serving.server import listening
 from muntin.serving.settings import Settings
 from muntin.state.engine import Engine
-from muntin.state.keys import Keys
 from muntin.state.storage import MemoryStorage
+from muntin.topics.batches import split
 
 
 @contextlib.contextmanager
@@ -105,9 +104,9 @@ class Cluster:
         self.lags = [0.0] * partitions
         for frame in read_events(self.plan.sources[source].shape, events, whole=False):
             for state, batch in self.plan.flow(source, frame).batches.items():
-                placed = pl.Series(Keys.of_batch(self.plan.states[state], batch).partitions(partitions))
-                for number, engine in enumerate(self.engines):
-                    engine.apply({state: batch.filter(placed == number)})
+                shards = self.plan.shards.get(state, 1)
+                for number, rows in split(self.plan.states[state], batch, partitions, shards).items():
+                    self.engines[number].apply({state: rows})
 
 
 class Member:

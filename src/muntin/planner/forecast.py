@@ -22,6 +22,8 @@ YEAR = 365 * 86_400.0
 """The seconds for which a forecast lets a stream run."""
 ROWS_PER_PARTITION = 100_000
 """Rows a second that a partition is planned for, which leaves it room to catch up after a pause."""
+ROWS_PER_SHARD = 400_000
+"""Rows a second that one key may send to one owner: about half of the ceiling that `benchmarks/hot_key.py` finds."""
 BYTES_PER_PARTITION = 1 << 30
 """So that a partition is quick to restore on another worker."""
 _LEAST_PARTITIONS, _MOST_PARTITIONS = 8, 1024
@@ -52,7 +54,7 @@ class Sizing(Struct):
     """What it takes to hold all the state in memory, over all workers. With less, reads go to disk."""
     disk_bytes: int
     shards: dict[str, int]
-    """For each state with a key that is too busy for one partition, if it can be sharded."""
+    """For each state with a key that is too busy for one owner, if it can be sharded."""
 
 
 def measure(spec: StateSpec, batch: pl.DataFrame) -> Measured:
@@ -100,7 +102,7 @@ def size_fleet(plan: Plan, measured: Mapping[str, Measured], linger: float) -> S
     shards = {
         state: min(math.ceil(load), partitions)
         for state, each in measured.items()
-        if (load := each.rows_per_second * each.busiest_share / ROWS_PER_PARTITION) > 1
+        if (load := each.rows_per_second * each.busiest_share / ROWS_PER_SHARD) > 1
         and state not in plan.dimensions.values()
         and not plan.unshardable(state)
     }

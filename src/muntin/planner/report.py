@@ -9,7 +9,7 @@ from muntin.features.expressions.types import type_name
 from muntin.features.windows import spell_span
 from muntin.inputs.durations import format_duration
 from muntin.planner import graph, sharing
-from muntin.planner.forecast import ROWS_PER_PARTITION, YEAR, Measured, Sizing
+from muntin.planner.forecast import ROWS_PER_SHARD, YEAR, Measured, Sizing
 from muntin.planner.graph import counted
 from muntin.planner.plan import Plan
 from muntin.planner.rules import spell_step
@@ -139,8 +139,8 @@ def _state_lines(state: Report) -> Iterator[str]:
             f"{counted(sample['keys'], 'key')}, the busiest with {sample['busiest_share']:.1%}; "
             f"{_size(sample['sample_bytes'])} now, {_size(sample['steady_bytes'])} with full windows"
         )
-        if sample["rows_per_second"] * sample["busiest_share"] > ROWS_PER_PARTITION:
-            yield "  hot key: one entity alone has more rows than a partition is planned for"
+        if sample["rows_per_second"] * sample["busiest_share"] > ROWS_PER_SHARD * state["shards"]:
+            yield "  hot key: one entity alone has more rows than an owner is planned for"
 
 
 def _feature_lines(features: list[Report]) -> Iterator[str]:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from muntin.errors import UnavailableError
 from muntin.planner import Plan
-from muntin.planner.reads import Answer, Lookup, Reader, answer
+from muntin.planner.reads import Answer, Lookup, Reader, answer, by_shard, merged
 from muntin.serving.backend import Backend, Shard
 from muntin.state.engine import Engine
 from muntin.state.storage import MemoryStorage
@@ -50,7 +50,7 @@ def warm_up(plan: Plan) -> None:
     engine = Engine(MemoryStorage(), plan.states.values())
     row = {name: _ANY_VALUE.get(kind or "") for name, kind in plan.request().columns.items()}
     for lookup in Reader(plan, lambda state: 2).prepare([row], None, 0).lookups:
-        answer(engine, lookup)
+        merged(plan, lookup, [answer(engine, each) for each in by_shard(plan, lookup, 2)])
 
 
 class LocalReads:

@@ -62,9 +62,9 @@ def partial(spec: StateSpec, stored: Stored, measures: Sequence[Measure], at: in
     parts, keys = [], stored.queries.keys
     for index, answers, windows in _shares(spec, tuple(shelf.series for shelf in stored.shelves), tuple(measures)):
         shelf, edges = stored.shelves[index], np.unique(np.maximum(windows.at(np.array([at])), -FAR))
-        stretches = np.zeros((len(keys), len(edges) - 1, 4), np.int64)
-        stretches[..., 0], stretches[..., 1], stretches[..., 2] = np.arange(len(keys))[:, None], edges[:-1], edges[1:]
-        stretches, tables = stretches.reshape(-1, 4), []
+        grid = np.zeros((len(keys), len(edges) - 1, 4), np.int64)
+        grid[..., 0], grid[..., 1], grid[..., 2] = np.arange(len(keys))[:, None], edges[:-1], edges[1:]
+        stretches, tables = grid.reshape(-1, 4), []
         for first, _, out in stored.walk(shelf, stretches, walk.SUMMARIES):
             walked, bounds, categories = out.found()
             found = keys.take(stretches[first + walked, 0])
