@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from muntin.errors import MuntinError
-from muntin.topics.batches import OFFSET_BITS, ORIGIN, Batch, Cover, Ledger, Rewind
+from muntin.topics.batches import OFFSET_BITS, ORIGIN, Batch, Cover, Ledger, Rewind, read_message
 from muntin.topics.envelope import DamagedError, frame_bytes, seal, unseal
 
 
@@ -67,7 +67,7 @@ def test_every_flipped_bit_and_every_cut_is_seen_as_damage():
     ]
     for damaged in [*flipped, *(sealed[:length] for length in range(len(sealed))), sealed + b"\0", None]:
         with pytest.raises(DamagedError):
-            unseal(damaged, Batch | Rewind)
+            read_message(damaged)
 
 
 def test_overwritten_and_spliced_messages_are_seen_as_damage():
@@ -77,13 +77,13 @@ def test_overwritten_and_spliced_messages_are_seen_as_damage():
         filling = draw.choice([draw.randbytes(draw.randint(1, 64)), bytes(32), other[start : start + 200]])
         if (damaged := one[:start] + filling + one[start + draw.randrange(200) :]) != one:
             with pytest.raises(DamagedError):
-                unseal(damaged, Batch | Rewind)
+                read_message(damaged)
 
 
 @pytest.mark.parametrize("message", [1, [], {"type": "Batch"}, {"type": "Rewind", "source": 1}])
 def test_a_sound_message_of_another_kind_is_not_taken(message):
     with pytest.raises(DamagedError, match="not of the kind"):
-        unseal(seal(message), Batch | Rewind)
+        read_message(seal(message))
 
 
 def test_a_later_format_is_refused_and_not_skipped_as_damage():

@@ -86,6 +86,7 @@ def test_a_broker_restart_shows_as_lag_and_then_loses_nothing(own_broker, tmp_pa
             return status == 503 or json.loads(text)["lag_seconds"] > 2
 
         worker.until(lags, "the outage to show")
+        assert worker.log().count("Unable connect") < 5
         broker.start()
         fleet.pay()
         fleet.check()

@@ -4,8 +4,7 @@ import json
 
 from confluent_kafka import Producer
 
-from muntin.topics.batches import Batch, Rewind
-from muntin.topics.envelope import unseal
+from muntin.topics.batches import Batch, read_message
 from tests.fleet.payments import DECLARATION, ROWS, SOURCE, START_MS, Payments, expected
 from tests.support import kafka
 from tests.support import oracle as o
@@ -105,9 +104,7 @@ def test_a_topic_partitioned_by_the_key_is_not_shuffled_and_a_misplaced_event_st
     )
 
     def shuffled():
-        messages = [
-            unseal(each.value(), Batch | Rewind) for each in kafka.read_topic(broker, fleet.internal("batches"))
-        ]
+        messages = [read_message(each.value()) for each in kafka.read_topic(broker, fleet.internal("batches"))]
         return sum(isinstance(message, Batch) and bool(message.frames) for message in messages)
 
     def check():

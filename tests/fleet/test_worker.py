@@ -3,10 +3,12 @@
 import json
 from datetime import timedelta
 
+from benchmarks.support.processes import peak_megabytes
 from examples.flights import data
 from muntin.topics import dead_letters
 from muntin.topics.cluster import Cluster
 from muntin.topics.settings import Broker
+from tests.fleet import admin
 from tests.fleet.payments import DECLARATION, ROWS, Payments, expected
 from tests.support import kafka
 from tests.support.fleet import ROOT, Fleet
@@ -98,3 +100,19 @@ def test_a_new_feature_is_refused_until_from_now_and_a_rename_needs_nothing(flee
     assert fleet.get([{}], ["all_payments_all", "largest_90d"], fleet.at, adopting) == [
         {"all_payments_all": 220, "largest_90d": max(event["amount"] for event in later)}
     ]
+
+
+def test_a_backlog_larger_than_the_memory_budget_is_read_within_it(fleet):
+    worker = fleet.start("--memory", "704MB")
+    fleet.pay()
+    fleet.check()
+    fleet.saved(worker)
+    before = peak_megabytes(worker.process.pid)
+    worker.freeze()
+    events = fleet.make(4000)
+    fleet.send("payments", (event | {"padding": "x" * 100_000} for event in events))
+    fleet.events += events
+    worker.thaw()
+    fleet.check()
+    assert peak_megabytes(worker.process.pid) - before < 192  # What the budget leaves after the libraries.
+    admin.delete(fleet.broker, fleet.topic("payments"))

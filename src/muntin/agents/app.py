@@ -30,6 +30,19 @@ _STALLED = 1.0
 """Seconds without the next message, though Kafka has it, after which it is fetched again."""
 
 
+class _Repeats(logging.Filter):
+    """While Kafka is away, aiokafka logs every attempt to reach it. Each message is let through now and then."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._next: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if due := record.created >= self._next.get(where := (record.pathname, record.lineno), 0.0):
+            self._next[where] = record.created + 30
+        return due
+
+
 class _Store(rocksdb.Store):
     """The table's store. The engine writes it through `Changelog`, since a Faust table can be written only during
     an event, and does not say whether its changelog record arrived."""
@@ -41,7 +54,7 @@ class _Store(rocksdb.Store):
     _restoring = False
 
     async def on_rebalance(self, assigned: set[TP], revoked: set[TP], newly: set[TP], generation_id: int = 0) -> None:
-        numbers = [tp.partition for tp in assigned if tp.topic == self.table.changelog_topic_name]
+        numbers = [tp.partition for tp in assigned if tp.topic == self.table.changelog_topic.get_topic_name()]
         continuous, self._group_generation = generation_id == self._group_generation + 1, generation_id
         earlier, self._restoring = self._assigning, False
 
@@ -67,7 +80,7 @@ class _Store(rocksdb.Store):
         """It is not known until the partition is `fenced`."""
 
     def apply_changelog_batch(self, batch: Iterable[EventT], to_key: Any, to_value: Any) -> None:
-        records = defaultdict(list)
+        records: dict[int, list[Any]] = defaultdict(list)
         for event in batch if self._restoring else ():
             records[event.message.partition].append((event.message.offset, event.message.key, event.message.value))
         try:
@@ -88,6 +101,8 @@ class Agents:
         self._sought: dict[tuple[Partition, str], tuple[float, int]] = {}
 
     def run(self) -> None:
+        for name in ("aiokafka", "aiokafka.consumer.fetcher", "aiokafka.consumer.group_coordinator"):
+            logging.getLogger(name).addFilter(_Repeats())
         asyncio.set_event_loop(self._loop)
         try:
             self._loop.run_until_complete(self._serve())

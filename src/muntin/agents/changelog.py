@@ -12,8 +12,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Message, Producer
+from confluent_kafka import KafkaError, KafkaException, Producer
 from faust.stores.rocksdb import Store
 from msgspec import Struct
 
@@ -74,9 +75,10 @@ class Changelog:
         if self.closed:
             raise self._disowned("it has moved")
         try:
-            self._producer.begin_transaction()
-            offset = self._produce(self._producer, [*puts, *((key, None) for key in deletes)])
-            self._producer.commit_transaction(PATIENCE)
+            with fatal_errors():
+                self._producer.begin_transaction()
+                offset = self._produce(self._producer, [*puts, *((key, None) for key in deletes)])
+                self._producer.commit_transaction(PATIENCE)
         except KafkaException as error:
             # Fenced, or the outcome is unknown. Either way only the changelog can say what the state is.
             self.close()
@@ -117,8 +119,9 @@ class Changelog:
         """End the previous owner's transactions, then write a plain record: Faust's restore waits for the last offset
         of the changelog, and would wait for ever for a transaction's marker."""
         try:
-            self._producer.init_transactions(PATIENCE)
-            return self._produce(cluster.broker.producer(), [(_FENCE, b"")])
+            with fatal_errors():
+                self._producer.init_transactions(PATIENCE)
+                return self._produce(cluster.broker.producer(), [(_FENCE, b"")])
         except KafkaException as error:
             refused = error.args[0].code() == KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
             kind = MuntinError if refused else UnavailableError
@@ -126,13 +129,12 @@ class Changelog:
 
     def _produce(self, producer: Producer, records: Sequence[tuple[bytes, bytes | None]]) -> int:
         """Write records and wait for them. Gives the last one's offset."""
-        reports: list[tuple[KafkaError | None, Message]] = []
+        reports: list[tuple[KafkaError | None, Any]] = []
         for key, value in records:
             producer.produce(
                 self._topic, value, key, self._partition, on_delivery=lambda *report: reports.append(report)
             )
-        with fatal_errors():
-            producer.flush()
+        producer.flush()
         if failure := next((error for error, _ in reports if error), None):
             raise KafkaException(failure)
         return reports[-1][1].offset() if reports else self.offset

@@ -88,14 +88,15 @@ class _Recovery(Recovery):
         consumer.pause_partitions(tps)
         self.app.flow_control.suspend()
         self.app.flow_control.clear()
-        starts = await self.tables[TABLE].data.fenced()
+        table: Any = self.tables[TABLE]
+        starts = await table.data.fenced()
         self.buffers.clear()
         tps.difference_update([tp for tp in tps if tp.partition not in starts])
         for tp in tps:
             self.active_offsets[tp] = starts[tp.partition]
         await super()._build_highwaters(consumer, tps, destination, title)
 
-    async def _wait(self, coro: Any, timeout: float | None = None) -> None:
+    async def _wait(self, coro: Any, timeout: Any = None) -> None:
         """Faust takes a timeout for a shutdown, and quietly never restores anything again."""
         try:
             await super()._wait(coro, timeout)

@@ -17,7 +17,7 @@ from muntin.agents.inbox import Inbox, Letter
 from muntin.errors import StateError, UnavailableError
 from muntin.serving import metrics
 from muntin.state.engine import Engine
-from muntin.topics.batches import Batch, Ledger, Rewind
+from muntin.topics.batches import Batch, Ledger, Rewind, read_message
 from muntin.topics.cluster import Sender, patiently
 from muntin.topics.envelope import DamagedError, seal, unseal
 from muntin.topics.generations import feature_names, no_history, pool_sources, pool_specs
@@ -177,7 +177,7 @@ class Partition:
     def _read(self, letter: Letter) -> Batch | None:
         self._offsets[letter.kind] = letter.offset + 1
         try:
-            message: Batch | Rewind = unseal(letter.value, Batch | Rewind)
+            message = read_message(letter.value)
         except DamagedError as error:
             where = f"offset {letter.offset} of {self.generation.topic(letter.kind, self.pool)}[{self.number}]"
             log.error("skipping %s: %s. Any events in it will be read again from their source", where, error)

@@ -5,6 +5,8 @@ destination stopped. A partition keeps a mark per source partition with its stat
 and takes nothing that starts beyond it.
 """
 
+from typing import cast
+
 import polars as pl
 from msgspec import Struct
 
@@ -13,7 +15,7 @@ from muntin.errors import MuntinError
 from muntin.state.keys import Keys
 from muntin.state.shards import scatter
 from muntin.state.spec import StateSpec
-from muntin.topics.envelope import bytes_frame
+from muntin.topics.envelope import bytes_frame, unseal
 
 ORIGIN = "__origin"
 """The column that says which message a row came from: its partition above its offset, in one Int64."""
@@ -53,6 +55,10 @@ class Rewind(Struct, frozen=True, tag=True):
     source: str
     partition: int
     offset: int
+
+
+def read_message(data: bytes | None) -> Batch | Rewind:
+    return unseal(data, cast(type[Batch | Rewind], Batch | Rewind))
 
 
 def split(spec: StateSpec, batch: pl.DataFrame, partitions: int, shards: int = 1) -> dict[int, pl.DataFrame]:

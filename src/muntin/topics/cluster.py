@@ -144,7 +144,7 @@ class Cluster:
                 messages = take(consumer, 20_000, 0.05)
                 reached = positions(consumer, topic, stops)
                 if any(offset > stops[partition] for partition, offset in reached.items()):
-                    messages = [each for each in messages if each.offset() < stops[each.partition()]]
+                    messages = [each for each in messages if _before(each, stops)]
                 if done := [partition for partition, offset in reached.items() if offset >= stops[partition]]:
                     consumer.incremental_unassign([TopicPartition(topic, partition) for partition in done])
                     stops = {partition: stop for partition, stop in stops.items() if partition not in done}
@@ -179,6 +179,10 @@ class Cluster:
             self._admin.poll(0)
 
 
+def _before(message: Any, stops: Mapping[int, int]) -> bool:
+    return message.offset() < stops[message.partition()]
+
+
 def _eventually(attempt: Callable[[], T], failure: str) -> T:
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
@@ -202,14 +206,11 @@ def patiently(attempt: Callable[[], T]) -> T:
 
 @contextmanager
 def fatal_errors() -> Iterator[None]:
-    """A producer that meets a fatal error while it runs Python callbacks hides it behind a SystemError."""
+    """A producer that meets a fatal error while it runs Python callbacks raises a SystemError in its place."""
     try:
         yield
     except SystemError as error:
-        cause: BaseException | None = error
-        while isinstance(cause, SystemError):
-            cause = cause.__cause__
-        raise cause or error from None
+        raise KafkaException(KafkaError(KafkaError._FATAL, "the producer was fenced, or cannot go on")) from error
 
 
 def take(consumer: Consumer, most: int, wait: float) -> list[Message]:

@@ -1,7 +1,7 @@
 """Bad records, kept with their own key and value so that they can be sent again. Headers say the rest."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from muntin.errors import MuntinError
 from muntin.topics.cluster import Cluster, Sender
@@ -33,9 +33,9 @@ def topic_name(pipeline: str) -> str:
 
 def send(sender: Sender, pipeline: str, letter: DeadLetter) -> None:
     described = letter._asdict() | {"cause": letter.cause[:_LONGEST_CAUSE], "format": _FORMAT}
-    key, value = described.pop("key"), described.pop("value")
+    del described["key"], described["value"]
     headers = [(f"muntin.{name}", str(text).encode(errors="replace")) for name, text in described.items()]
-    sender.send(topic_name(pipeline), value, key=key, headers=headers, partition=0)
+    sender.send(topic_name(pipeline), letter.value, key=letter.key, headers=headers, partition=0)
 
 
 def read(cluster: Cluster, pipeline: str, last: int | None = None) -> Iterator[DeadLetter]:
@@ -48,7 +48,9 @@ def read(cluster: Cluster, pipeline: str, last: int | None = None) -> Iterator[D
     seen = set()
     for messages in cluster.read(topic, ranges):
         for message in messages:
-            head = {name.removeprefix("muntin."): text for name, text in dict(message.headers() or ()).items()}
+            head: dict[str, Any] = {
+                name.removeprefix("muntin."): text for name, text in dict(message.headers() or ()).items()
+            }
             if head.get("format") != _FORMAT.encode():
                 raise MuntinError(f"offset {message.offset()} of {topic} is not a dead letter of format {_FORMAT}")
             source, original, cause = (head[name].decode() for name in ("source", "topic", "cause"))

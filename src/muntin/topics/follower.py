@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from functools import partial
 
 from confluent_kafka import KafkaException, TopicPartition
 
@@ -25,11 +26,16 @@ class Follower:
     def __init__(self, cluster: Cluster, topic: str, group: str, batch_bytes: int) -> None:
         self._cluster, self.topic, self._batch_bytes = cluster, topic, batch_bytes
         ahead = {"queued.max.messages.kbytes": batch_bytes >> 9, "queued.min.messages": 200_000}
-        self._consumer = cluster.broker.consumer(group, **ahead, **{"fetch.max.bytes": max(batch_bytes, 1 << 20)})
+        self._connect = partial(
+            cluster.broker.consumer, group, **ahead, **{"fetch.max.bytes": max(batch_bytes, 1 << 20)}
+        )
+        self._consumer = self._connect()
+        self._seen: set[int] = set()
         self.positions: dict[int, int] = {}
         """The next offset of each partition being read."""
         self._ends: dict[int, deque[tuple[float, int]]] = {}
         self._as_of: dict[int, float] = {}
+        self._committed: Mapping[int, int] = {}
         self._message_bytes = 1 << 16
 
     def committed(self, partitions: Collection[int]) -> dict[int, int]:
@@ -41,15 +47,26 @@ class Follower:
 
     def commit(self, offsets: Mapping[int, int]) -> None:
         """Note where the next reader should begin. A commit that fails only makes it repeat more."""
-        with suppress(KafkaException):
-            self._consumer.commit(offsets=[TopicPartition(self.topic, *each) for each in offsets.items()])
+        if offsets != self._committed:
+            self._committed = offsets
+            with suppress(KafkaException):
+                self._consumer.commit(offsets=[TopicPartition(self.topic, *each) for each in offsets.items()])
 
     def go_to(self, offsets: Mapping[int, int]) -> None:
-        """Begin to read these partitions, or move within them."""
-        self.leave([partition for partition in offsets if partition in self.positions])
-        self._consumer.incremental_assign([TopicPartition(self.topic, *each) for each in offsets.items()])
+        """Begin to read these partitions, or move within them.
+
+        A client forgets its old position only some time later, and that position would claim messages that were never
+        read. So a partition that it has had before takes a new client.
+        """
         self.positions |= offsets
         self._ends |= {partition: deque() for partition in offsets}
+        for partition in offsets:
+            self._as_of.pop(partition, None)
+        if self._seen.intersection(offsets):
+            self._consumer.close()
+            self._consumer, self._seen, offsets = self._connect(), set(), self.positions
+        self._seen.update(offsets)
+        self._consumer.incremental_assign([TopicPartition(self.topic, *each) for each in offsets.items()])
 
     def leave(self, partitions: Collection[int]) -> None:
         if partitions:
@@ -71,16 +88,17 @@ class Follower:
             self._as_of[partition] = ends.popleft()[0]
         return self._as_of.get(partition, 0.0)
 
-    def gather(self) -> Taken:
+    def gather(self, wait: float = LINGER) -> Taken:
         """A batch: small and prompt on a quiet stream, and as large as allowed under backlog.
 
-        Raises LostInputError, with `positions` unmoved, if Kafka no longer has one of them: see `still_held`.
+        It is empty if no message comes in `wait` seconds. Raises LostInputError, with `positions` unmoved,
+        if Kafka no longer has one of them: see `still_held`.
         """
-        pieces, size, closes = [], 0, time.monotonic() + LINGER
-        while size < self._batch_bytes:
+        first = take(self._consumer, 1, wait)
+        pieces, size, closes = [Taken.of(first)], 0, time.monotonic() + LINGER
+        while first and size < self._batch_bytes:
             most = max(1, min(_HANDFUL, self._batch_bytes // self._message_bytes))
-            wait = max(0.0, closes - time.monotonic())
-            messages = take(self._consumer, most, wait)
+            messages = take(self._consumer, most, max(0.0, closes - time.monotonic()))
             if messages:
                 pieces.append(Taken.of(messages))
                 size += (added := sum(map(len, messages)) + _OVERHEAD * len(messages))

@@ -68,6 +68,7 @@ class Intake:
         self._logic = Progress(home.cluster, home.generation) if home.plan.sources[source].made_from else None
         self._rewinds: SimpleQueue[Rewind] = SimpleQueue()
         self._identity = ""
+        self._skipped: dict[int, int] = {}
         self._newest: dict[str, int] = {}
         self._chains: dict[int, list[int]] = {}
         """For each source partition, where the last batch for each destination stopped."""
@@ -85,7 +86,7 @@ class Intake:
                 with suppress(UnavailableError):
                     self._survey(assigned)
             try:
-                taken = self._follower.gather()
+                taken = self._follower.gather(0.0 if due else max(0.0, beat - time.monotonic()))
             except LostInputError as error:
                 # The jump is a gap to any partition that still needed those offsets, and it will say so.
                 self._send(Taken.join([]), dict(self._follower.positions), to_all=True)
@@ -120,16 +121,17 @@ class Intake:
         if offset >= min(self._chains.get(partition, [0])):
             return
         first = self._cluster.bounds(self._topic)[partition][0]
-        if offset < first:
-            lost = f"Kafka deleted offsets {offset} to {first - 1} of {self._topic}[{partition}] before they were read"
+        if (since := max(offset, self._skipped.get(partition, 0))) < first:
+            lost = f"Kafka deleted offsets {since} to {first - 1} of {self._topic}[{partition}] before they were read"
             if not self._skip_lost:
                 raise LostInputError(
                     f"{lost}. Rebuild with `muntin replay --broker`, or pass --skip-lost to go on without them"
                 )
             log.error("%s: going on without them", lost)
-            metrics.LOST.inc(first - offset)
-        self._go_to({partition: offset})
+            metrics.LOST.inc(first - since)
+            self._skipped[partition] = first
         self._follower.go_to({partition: max(offset, first)})
+        self._chains[partition] = [offset] * self._generation.partitions
 
     def _send(self, taken: Taken, stops: dict[int, int], to_all: bool) -> None:
         """Send what `taken` gives, which is all that the source holds up to `stops`."""

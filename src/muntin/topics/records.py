@@ -59,7 +59,7 @@ class Converted(NamedTuple):
 
 
 def dead_letter(source: str, message: Message, cause: str) -> DeadLetter:
-    origin = message.topic(), message.partition(), message.offset(), message.timestamp()[1]
+    origin: tuple[Any, Any, Any, int] = message.topic(), message.partition(), message.offset(), message.timestamp()[1]
     return DeadLetter(source, *origin, cause, message.key(), message.value())
 
 
