@@ -14,6 +14,7 @@ import pytest
 from muntin import progress
 from muntin.cli import COMMANDS, main
 from muntin.cli.init import NEXT_COMMANDS
+from muntin.embedded.directory import UNFINISHED
 from scripts.local import free_port, wait_until
 from tests.support import oracle as o
 
@@ -90,6 +91,13 @@ def test_simulate_says_when_a_history_has_no_events(muntin, caplog):
     Path("events.csv").write_text("ts,user,merchant,device,amount,status\n")
     muntin(SIMULATE)
     assert caplog.messages == ["the history of 'payments' has no events"]
+
+
+def test_plan_says_that_an_unfinished_store_needs_a_replay(muntin):
+    muntin(REPLAY)
+    assert "no replay is needed" in muntin("plan features.py --state state")
+    Path("state", UNFINISHED).touch()
+    assert "payments_1h" in muntin("plan features.py --state state").partition("Stored state")[2]
 
 
 def test_outputs_may_be_in_the_home_folder(muntin, monkeypatch, tmp_path):

@@ -168,3 +168,11 @@ IN_SECONDS = [event | {"ts": event["ts"] // 1000} for event in QUERIES]
 def test_a_mistake_is_named(arguments, message):
     with pytest.raises(mt.InputError, match=message):
         mt.simulate(pipeline(), **{"events": {"payments": HISTORY}, "queries": QUERIES} | arguments)
+
+
+def test_paths_may_come_from_a_glob_of_pathlib(tmp_path):
+    history = events(40)
+    for name, part in [("e1", history[:20]), ("e2", history[20:]), ("q", history[-3:])]:
+        pl.DataFrame(part).write_csv(tmp_path / f"{name}.csv")
+    frame = mt.simulate(pipeline(), {"payments": tmp_path.glob("e*.csv")}, tmp_path.glob("q*.csv"))
+    assert frame.drop(*history[0]).to_dicts() == expected(history, history[-3:])

@@ -148,12 +148,14 @@ def _measure(history: "History", limit: int) -> dict[str, "Measured"]:
 
 
 def _lacking_in_store(built: "Plan", path: Path) -> list[str]:
-    from muntin.embedded.directory import exists, storage_in
+    from muntin.embedded.directory import exists, is_unfinished, storage_in
     from muntin.embedded.store import missing_features
     from muntin.state.engine import Engine
 
     if not exists(path):
         raise StateError(f"there is no store in {path} to compare with")
+    if is_unfinished(path):
+        return list(built.features)
     with closing(storage_in(path)) as storage:
         return missing_features(built, Engine(storage, built.states.values()))
 

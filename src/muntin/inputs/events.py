@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from muntin.inputs.files import CHUNK_BYTES, list_files, read_pieces
+from muntin.inputs.files import CHUNK_BYTES, list_files, listed, read_pieces
 from muntin.inputs.pieces import type_piece
 from muntin.inputs.rejects import Rejects
 from muntin.inputs.shape import Shape
@@ -27,7 +27,7 @@ def read_events(
     The first bad record is an InputError, unless `rejects` takes it. An error can come after some chunks, so change
     no state before the end. A list of dicts that is not `whole` is a few events of many, and may all lack a field.
     """
-    kept = shape.kept(columns)
+    kept, data = shape.kept(columns), listed(data)
     if rejects:
         rejects.begin(file.path for file in list_files(data))
     held: list[pl.DataFrame] = []

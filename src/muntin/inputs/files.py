@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -55,6 +55,11 @@ def read_pieces(
             f"{shape.name} cannot be read from a {type(data).__name__}: "
             "give a path, a glob, a Polars, pandas or Arrow table, or a list of dicts"
         )
+
+
+def listed(data: Any) -> Any:
+    """Paths may come from `Path.glob`, and must be gone through more than once."""
+    return list(data) if isinstance(data, Generator | map | set) else data
 
 
 def list_files(data: Any) -> list[File]:

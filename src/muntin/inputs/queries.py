@@ -12,7 +12,7 @@ import polars as pl
 from muntin.columns import TIME
 from muntin.inputs.casts import Values, cast, is_missing, plain_numbers
 from muntin.inputs.csv_files import unnamed
-from muntin.inputs.files import CHUNK_BYTES, list_files, read_pieces
+from muntin.inputs.files import CHUNK_BYTES, list_files, listed, read_pieces
 from muntin.inputs.pieces import Piece, find_column, type_piece
 from muntin.inputs.shape import Shape
 
@@ -34,6 +34,7 @@ def read_queries(
 
     A column whose type is None keeps the type that it has in the table. `spelling` is as `Shape.spelling`.
     """
+    data = listed(data)
     known = {name: kind for name, kind in types.items() if kind}
     shape = Shape.declare("queries", schema=dict.fromkeys(types, "str") | known, time=time, **spelling)
     columns = _Columns(shape, [name for name, kind in known.items() if kind == "str"])
