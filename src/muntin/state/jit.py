@@ -21,6 +21,7 @@ Mask = NDArray[np.bool_]
 _F = TypeVar("_F", bound=Callable[..., Any])
 _WORD = ir.IntType(64)
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_STEP_OPTIONS: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 
 
 def kernel(function: _F, *, nogil: bool = True) -> _F:
@@ -30,7 +31,7 @@ def kernel(function: _F, *, nogil: bool = True) -> _F:
 
 def step(function: _F) -> _F:
     """A part of a kernel, never called from Python."""
-    return cast(_F, njit(forceinline=True, **(_OPTIONS | {"no_cpython_wrapper": True}))(function))
+    return cast(_F, njit(**_STEP_OPTIONS)(function))
 
 
 def _operation(signature: Any, emit: Callable[..., Any]) -> Callable[..., Any]:
@@ -64,10 +65,7 @@ times = _operation(_int(_int, _int), lambda builder, a, b: builder.mul(a, b))
 """`*` that may wrap around."""
 
 
-@intrinsic
-def prefetch(typer: Any, words: Any, index: Any) -> Any:
-    """Ask for `words[index]` ahead of its use. Any index is safe."""
-
+def _prefetch(typer: Any, words: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data, flag = context.make_array(words)(context, builder, args[0]).data, ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [data.type, flag, flag, flag])
@@ -75,6 +73,10 @@ def prefetch(typer: Any, words: Any, index: Any) -> Any:
         builder.call(function, [builder.gep(data, [args[1]]), flag(0), flag(3), flag(1)])
 
     return types.void(words, _int), generate
+
+
+prefetch: Callable[..., Any] = intrinsic(_prefetch)
+"""Ask for `words[index]` ahead of its use. Any index is safe."""
 
 
 def empty(size: int) -> Ints:
