@@ -12,6 +12,7 @@ import pytest
 from openapi_schema_validator import validate as validate_value
 from openapi_spec_validator import validate
 
+import muntin as mt
 from muntin.serving import wire
 from muntin.serving.http import application
 from muntin.serving.settings import Settings
@@ -194,3 +195,12 @@ def test_the_openapi_description_is_valid_and_matches_the_routes_and_their_answe
     schemas = description["components"]["schemas"]
     assert set(schemas["Failure"]["properties"]["kind"]["enum"]) == {*wire.ERRORS, "method"}
     assert schemas["Read"]["properties"]["rows"]["maxItems"] == wire.MAX_ROWS
+
+
+def test_a_time_without_a_zone_is_read_like_the_sources_own(tmp_path):
+    visits = mt.Source("visits", schema={"user": str}, time="ts", tz="Asia/Shanghai")
+    pipeline = mt.Pipeline("visits", [visits.by("user").aggregate(visits=mt.count().over("1h"))])
+    with mt.open(pipeline, tmp_path / "state") as store, hosted(Standalone(store)) as url:
+        call(f"{url}/v1/events/visits", {"user": "ann", "ts": "2024-01-01 10:00"})
+        asked = {"rows": [{"user": "ann"}], "at": "2024-01-01 10:01"}
+        assert call(f"{url}/v1/features", asked).json["rows"] == [{"visits_1h": 1}]

@@ -13,7 +13,6 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from muntin.errors import InputError, MuntinError, UnavailableError, nearest
-from muntin.inputs import parse_instant
 from muntin.planner.reads import Reader, feature_names
 from muntin.serving import describe, gather, guard, metrics, wire
 from muntin.serving.backend import Backend
@@ -109,7 +108,7 @@ class _Api:
         size, now = len(asked.rows), now_us()
         if size > wire.MAX_ROWS:
             raise wire.TooLargeError(f"a request may have {wire.MAX_ROWS:,} rows, and this one has {size:,}")
-        at = now if asked.at is None else parse_instant(asked.at)
+        at = now if asked.at is None else self._backend.plan.instant(asked.at)
         read = await by_size(size, self._reader.prepare, asked.rows, asked.features, at)
         found = await self._gatherer.gather(read.lookups)
 
