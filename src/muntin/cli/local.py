@@ -195,9 +195,7 @@ def _existing_store(plan: "Plan", path: Path, as_of_now: bool = False) -> "Store
     store = embedded.open(plan, path)
     newest = max(store.engine.stats().newest.values(), default=None)
     if as_of_now and newest is not None and newest < now_us() - DAY:
-        note(
-            f"as of now; the newest event is from {format_instant(newest)}; --at reads as of another time"
-        )
+        note(f"as of now; the newest event is from {format_instant(newest)}; --at reads as of another time")
     return store
 
 
