@@ -46,6 +46,13 @@ def test_an_entity_too_large_for_one_step_is_merged_in_slices_of_time(monkeypatc
     assert sorted(key for frame in host.engine.entities("s") for key in frame[key_column(0)]) == ["cold", "hot"]
 
 
+def test_a_batch_taken_in_slices_counts_each_id_once(monkeypatch):
+    monkeypatch.setattr("muntin.state.ingest._SLICE", 70)
+    ids = np.arange(1000) % 600
+    events = batch([f"k{i % 3}" for i in ids], ids, id=ids, v=ids)
+    assert Host(COUNT, SUM, ids=True).ingest(events).ingest(events).read("k1", HOUR) == [200, sum(range(1, 600, 3))]
+
+
 def test_reads_are_right_through_a_cache_that_holds_nothing():
     keys = [f"k{i % 3000}" for i in range(30_000)] + ["k0"] * 5000
     host = Host(COUNT, cache=PageCache(0)).ingest(batch(keys, np.arange(len(keys))))

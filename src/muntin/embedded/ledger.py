@@ -16,14 +16,21 @@ from muntin.errors import StateError
 from muntin.replay.history import Extent
 from muntin.state.encoding import encode, present
 from muntin.state.hashing import hashes
+from muntin.state.threads import in_parallel
 
 VERSION = 1
 MAX_STRETCHES = 256
+_SLICE = 1 << 16
 
 
 def _hashes(column: pl.Series) -> np.ndarray:
     values = hashes(encode(column)).view(np.uint64)
     return values * present(column) if column.null_count() else values
+
+
+def _digests(frame: pl.DataFrame) -> dict[str, int]:
+    times = _hashes(frame[TIME]) | np.uint64(1)
+    return {column.name: int(_hashes(column) @ times) for column in frame.drop(TIME)} | {TIME: int(times.sum())}
 
 
 class Stretch(Struct, frozen=True, array_like=True):
@@ -37,8 +44,8 @@ class Stretch(Struct, frozen=True, array_like=True):
 
     @classmethod
     def of(cls, frame: pl.DataFrame, live: bool = False) -> "Stretch":
-        times = _hashes(frame[TIME]) | np.uint64(1)
-        digests = {column.name: int(_hashes(column) @ times) for column in frame.drop(TIME)} | {TIME: int(times.sum())}
+        parts = in_parallel(_digests, frame.iter_slices(_SLICE))
+        digests = {name: sum(part[name] for part in parts) % 2**64 for name in frame.columns}
         return cls(*Extent.of(frame), frame.height, digests, live)
 
     @property

@@ -11,8 +11,7 @@ import numpy as np
 import polars as pl
 
 from muntin.features.measures import Measure
-from muntin.state import layout, runs, shards, snapshots, upkeep
-from muntin.state.blobs import Outbox
+from muntin.state import layout, shards, snapshots, upkeep
 from muntin.state.ingest import Arrivals
 from muntin.state.items import FAR
 from muntin.state.jit import Ints, Mask
@@ -20,12 +19,11 @@ from muntin.state.keys import Keys
 from muntin.state.loads import Load
 from muntin.state.reading import NO_PROBES, Queries, Reading, check_frontier
 from muntin.state.results import Column
-from muntin.state.runs import PageCache
+from muntin.state.runs import PageCache, Run
 from muntin.state.scans import hash_ranges, scan
 from muntin.state.shelves import Shelf, Stored, crowded
 from muntin.state.spec import StateSpec
 from muntin.state.storage import Storage
-from muntin.state.tables import Table
 from muntin.state.vault import Vault
 
 __all__ = ["Engine", "PageCache", "Stats", "now_us"]
@@ -101,8 +99,8 @@ class Engine:
                     Arrivals(spec, frame, stock.of(state), stock.frontier(state), vault.now.erased, self._seen)
                 )
                 stock = stock.advanced(spec, taken[-1].newest, self._clock())
-                for shelf, table in taken[-1].tables():
-                    built[shelf.id] = self._unsaved_with(shelf, table, stock.frontier(state))
+                for shelf, new in taken[-1].runs(stock.frontier(state)):
+                    built[shelf.id] = (*self._fewer_unsaved(shelf, stock.frontier(state)), *new)
         with vault.lock:  # a merge may have changed the saved runs meanwhile
             now = vault.now.stock.fed_only(lanes, self._specs).reached(stock.progress)
             grown = [replace(shelf, unsaved=built[shelf.id]) for shelf in now.shelves if shelf.id in built]
@@ -110,12 +108,10 @@ class Engine:
         self._late += sum(arrivals.late for arrivals in taken)
         self._duplicates += sum(arrivals.duplicates for arrivals in taken)
 
-    def _unsaved_with(self, shelf: Shelf, table: Table, frontier: int) -> tuple[runs.Run, ...]:
-        held = [*shelf.unsaved, *filter(None, [shelf.build(table, frontier, None)])]
-        if many := crowded(held, 2):
-            merged = shelf.merge(many, frontier, self._vault.blobs, None)
-            held = [run for run in (*held, merged) if run and run not in many]
-        return tuple(held)
+    def _fewer_unsaved(self, shelf: Shelf, frontier: int) -> list[Run]:
+        many = crowded(shelf.unsaved, 2)
+        merged = shelf.merge(many, frontier, self._vault.blobs, None) if many else None
+        return [run for run in (*shelf.unsaved, merged) if run and run not in many]
 
     def _seen(self, shelf: Shelf, keys: Keys, times: Ints) -> Mask:
         seen = np.zeros(len(keys), np.bool_)
@@ -135,18 +131,15 @@ class Engine:
         vault = self._vault
         stock, outbox = vault.now.stock, vault.outbox()
         saved = [
-            (shelf, self._saved(shelf, stock.frontier(shelf.state), outbox)) for shelf in stock.shelves if shelf.unsaved
+            (shelf, shelf.save(shelf.unsaved, stock.frontier(shelf.state), vault.blobs, outbox))
+            for shelf in stock.shelves
+            if shelf.unsaved
         ]
         with vault.lock:
             stock = vault.now.stock
             for shelf, run in saved:
                 stock = stock.swapped(shelf.id, shelf.unsaved, run)
             vault.commit(outbox, stock=stock, saved_progress=stock.progress, position=position)
-
-    def _saved(self, shelf: Shelf, frontier: int, outbox: Outbox) -> runs.Run | None:
-        if len(shelf.unsaved) == 1:
-            return runs.save(shelf.unsaved[0], outbox)
-        return shelf.merge(shelf.unsaved, frontier, self._vault.blobs, outbox)
 
     def rollback(self) -> None:
         """Forget what was applied since the last checkpoint."""

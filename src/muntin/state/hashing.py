@@ -3,7 +3,7 @@
 import numpy as np
 
 from muntin.state.encoding import MORE, text_byte, text_size
-from muntin.state.jit import Ints, Mask, empty, kernel, plus, prefetch, shift_right, step, times, zeros
+from muntin.state.jit import Ints, Mask, empty, kernel, plus, prefetch, shift_right, step, times, variable, zeros
 from muntin.state.ragged import Ragged, compare
 
 SEED = 0x6D756E74
@@ -64,20 +64,31 @@ def _rotate(word: int, bits: int) -> int:
     return (word << bits) | shift_right(word, 64 - bits)
 
 
+@step
+def _murmur_row(words: Ints, start: int, size: int) -> int:
+    h1 = h2 = SEED
+    for at in range(0, size, 2):
+        h1 ^= times(_rotate(times(words[np.uint64(start + at)], _C1), 31), _C2)
+        if at + 1 < size:
+            h1 = plus(times(plus(_rotate(h1, 27), h2), 5), 0x52DCE729)
+            h2 ^= times(_rotate(times(words[np.uint64(start + at + 1)], _C2), 33), _C1)
+            h2 = plus(times(plus(_rotate(h2, 31), h1), 5), 0x38495AB5)
+    h2 ^= 8 * size
+    h1 = plus(h1 ^ 8 * size, h2)
+    return plus(scramble(h1), scramble(plus(h2, h1)))
+
+
 @kernel
 def _murmur(words: Ints, offsets: Ints, out: Ints) -> None:
+    uneven, first = 0, offsets[0]
     for row in range(len(out)):
-        start, end = offsets[row], offsets[row + 1]
-        h1 = h2 = SEED
-        for at in range(start, end, 2):
-            h1 ^= times(_rotate(times(words[at], _C1), 31), _C2)
-            if at + 1 < end:
-                h1 = plus(times(plus(_rotate(h1, 27), h2), 5), 0x52DCE729)
-                h2 ^= times(_rotate(times(words[at + 1], _C2), 33), _C1)
-                h2 = plus(times(plus(_rotate(h2, 31), h1), 5), 0x38495AB5)
-        h2 ^= 8 * (end - start)
-        h1 = plus(h1 ^ 8 * (end - start), h2)
-        out[row] = plus(scramble(h1), scramble(plus(h2, h1)))
+        uneven |= (offsets[row + 1] - offsets[row]) ^ 1
+    if uneven:
+        for row in range(len(out)):
+            out[row] = _murmur_row(words, offsets[row], offsets[row + 1] - offsets[row])
+    else:  # rows of one word, which the processor can hash several at a time
+        for row in range(len(out)):
+            out[row] = _murmur_row(words, first + row, variable(1))
 
 
 @step

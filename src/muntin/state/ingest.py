@@ -1,22 +1,27 @@
-"""A state's batch to a table for each of its shelves, without repeated or erased events."""
+"""A state's batch to runs for each of its shelves, without repeated or erased events."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
-from muntin.columns import ID
+from muntin.columns import ID, TIME
 from muntin.state.encoding import present
 from muntin.state.erasures import Erasures
 from muntin.state.families.base import Batch
 from muntin.state.jit import Ints, Mask
 from muntin.state.keys import Keys
+from muntin.state.runs import Run
 from muntin.state.shelves import Shelf
 from muntin.state.spec import StateSpec
 from muntin.state.tables import Sorted, Table, identities, repeats
+from muntin.state.threads import in_parallel
 
 Seen = Callable[[Shelf, Keys, Ints], Mask]
 """Whether a shelf has an item for each key at its time."""
+
+_SLICE = 1 << 17
+"""A batch of more events is taken in slices, which stay in the processor's cache."""
 
 
 class Arrivals:
@@ -31,34 +36,52 @@ class Arrivals:
         erased: Erasures,
         seen: Seen,
     ) -> None:
-        self._batch = batch = Batch(frame)
-        self._keys = keys = Keys.of_batch(spec, frame)
+        self._spec, self._frame, self._erased, times = spec, frame, erased, frame[TIME].to_numpy()
         self._shelves = [shelf for shelf in shelves if shelf.series.live]
-        self._taken = ~erased.cover_batch(spec, frame, keys, batch.times)
-        self._ids: tuple[Shelf, Keys, Mask] | None = None
-        self.newest, self.late, self.duplicates = int(batch.times.max()), int((batch.times < frontier).sum()), 0
-        memory = [shelf for shelf in shelves if shelf.series.ids and shelf.series.ids.type == spec.types.get(ID)]
-        if memory and ID in frame.columns:
-            ids = identities(batch, keys.rows, spec.types[ID])
+        self.newest, self.late, self.duplicates = int(times.max()), np.count_nonzero(times < frontier), 0
+        memories = (shelf for shelf in shelves if shelf.series.ids and shelf.series.ids.type == spec.types.get(ID))
+        self._memory = next(memories, None) if ID in frame.columns else None
+        if self._memory:
+            batch = Batch(frame)
+            ids = identities(batch, Keys.of_batch(spec, frame).rows, spec.types[ID])
             repeated = repeats(batch, ids)
-            fresh = present(frame[ID]) & (batch.times >= frontier) & ~repeated
-            rows = np.flatnonzero(fresh)
-            repeated[rows] = seen(memory[0], ids.take(rows), batch.times[rows])
-            self._taken &= ~repeated
-            self._ids, self.duplicates = (memory[0], ids, fresh & self._taken), int(repeated.sum())
+            rows = np.flatnonzero(present(frame[ID]) & (times >= frontier) & ~repeated)
+            repeated[rows] = seen(self._memory, ids.take(rows), times[rows])
+            self.duplicates = np.count_nonzero(repeated)
+            self._frame = frame.filter(~repeated) if self.duplicates else frame
 
-    def tables(self) -> Iterator[tuple[Shelf, Table]]:
-        batch, events = self._batch, self._sorted(self._keys, self._taken)
+    def runs(self, frontier: int) -> Iterator[tuple[Shelf, list[Run]]]:
+        """Each shelf's new runs, in memory, folded at the frontier that these events bring."""
+
+        def build(frame: pl.DataFrame) -> list[Run | None]:
+            return [
+                shelf.build(table, frontier)
+                for shelf, table in zip(shelves, self._tables(frame, frontier), strict=True)
+            ]
+
+        shelves, height = [*self._shelves, *filter(None, [self._memory])], self._frame.height
+        size = -(-height // max(1, height // _SLICE))
+        built = in_parallel(build, self._frame.iter_slices(size) if height else ())
+        return ((shelf, [run for each in built if (run := each[index])]) for index, shelf in enumerate(shelves))
+
+    def _tables(self, frame: pl.DataFrame, frontier: int) -> Iterator[Table]:
+        batch, keys = Batch(frame), Keys.of_batch(self._spec, frame)
+        taken = ~self._erased.cover_batch(self._spec, frame, keys, batch.times)
+        events = _sorted(batch, keys, taken)
         for shelf in self._shelves:
             counted = events.counted(batch, shelf.series)
             if shelf.series.per:
                 counted = counted.by_category(batch, shelf.series.per)[0]
-            yield shelf, counted.lifted(batch, shelf.family)
-        if self._ids:
-            shelf, ids, fresh = self._ids
-            yield shelf, self._sorted(ids, fresh).lifted(batch, shelf.family)
+            yield counted.lifted(batch, shelf.family)
+        if self._memory:
+            ids, fresh = (
+                identities(batch, keys.rows, self._spec.types[ID]),
+                present(frame[ID]) & (batch.times >= frontier),
+            )
+            yield _sorted(batch, ids, taken & fresh).lifted(batch, self._memory.family)
 
-    def _sorted(self, keys: Keys, taken: Mask) -> Sorted:
-        entities, distinct = keys.distinct()
-        entities[~taken] = -1
-        return Sorted.of(self._batch, entities, distinct)
+
+def _sorted(batch: Batch, keys: Keys, taken: Mask) -> Sorted:
+    entities, distinct = keys.distinct()
+    entities[~taken] = -1
+    return Sorted.of(batch, entities, distinct)

@@ -53,8 +53,8 @@ class Load:
         if batch.height and stock.of(state):
             arrivals = Arrivals(spec, batch, stock.of(state), stock.frontier(state), self._vault.now.erased, self._seen)
             stock = stock.advanced(spec, arrivals.newest, self._clock())
-            for shelf, table in arrivals.tables():
-                stock = stock.swapped(shelf.id, (), shelf.build(table, stock.frontier(state), outbox))
+            for shelf, new in arrivals.runs(frontier := stock.frontier(state)):
+                stock = stock.swapped(shelf.id, (), shelf.save(new, frontier, self._vault.blobs, outbox))
         self._vault.commit(outbox, staged=replace(staged, stock=stock, parts=staged.parts | {part}))
 
     def _installed(self, live: Stock) -> Stock:

@@ -49,8 +49,12 @@ class Shelf:
     def described(self) -> Ints:
         return np.array([run.described for run in self.runs], np.int64).reshape(-1, 6)
 
-    def build(self, table: Table, frontier: int, outbox: Outbox | None) -> Run | None:
-        return runs.build([fold(table, self.family, possible_edges(self.series.spans, frontier))], self.family, outbox)
+    def build(self, table: Table, frontier: int) -> Run | None:
+        return runs.build([fold(table, self.family, possible_edges(self.series.spans, frontier))], self.family, None)
+
+    def save(self, held: Sequence[Run], frontier: int, blobs: Blobs, outbox: Outbox) -> Run | None:
+        """Send some runs that are in memory to the outbox, as one."""
+        return runs.save(held[0], outbox) if len(held) == 1 else self.merge(held, frontier, blobs, outbox)
 
     def merge(
         self,

@@ -1,9 +1,7 @@
 """Point-in-time values from a batch of events: sort events and queries by (entity, time), then pass over both once."""
 
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -23,6 +21,7 @@ from muntin.state.reading import NO_PROBES, Queries, Reading, Selection
 from muntin.state.results import Column, concat
 from muntin.state.spec import StateSpec
 from muntin.state.tables import Sorted, identities, repeats
+from muntin.state.threads import in_parallel
 
 _CHUNK = 1 << 16
 _PART = 1 << 17
@@ -57,18 +56,18 @@ def sweep(
         parts = part_of[entities]
         order = parts.argsort(kind="stable")
         placed = np.array([start + order, entities[order]], np.int32)
-        return np.split(placed, parts[order].searchsorted(np.arange(len(cuts) - 1, dtype=np.int8)), axis=1)[1:]
+        starts = parts[order].searchsorted(np.arange(len(cuts), dtype=np.int8))
+        return [placed[:, first:end] for first, end in pairwise(starts.tolist())]
 
-    def answer(part: int, chunks: Sequence[NDArray[np.int32]]) -> list[Column]:
-        (rows, entities), (asked, places) = np.hstack(chunks), queries.of_entities(cuts[part], cuts[part + 1])
+    def answer(part: int) -> list[Column]:
+        rows, entities = np.concatenate([chunk[part] for chunk in chunks], axis=1)
+        asked, places = queries.of_entities(cuts[part], cuts[part + 1])
         events = _Events(spec, series, values[rows.view(np.uint32)], entities - cuts[part], asked)
         return reading.answer(events, asked, {name: probe[places] for name, probe in probes.items()})
 
-    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
-        spread: Callable[..., Iterator[Any]] = pool.map if batch.height > _CHUNK else map
-        chunks = zip(*spread(place, range(0, max(batch.height, 1), _CHUNK)), strict=True)
-        answers, places = zip(*spread(answer, itertools.count(), chunks), strict=True), inverse(queries.order)
-        return list(spread(lambda columns: concat(columns).take(places), answers))
+    chunks = in_parallel(place, range(0, max(batch.height, 1), _CHUNK))
+    answers, places = zip(*in_parallel(answer, range(len(cuts) - 1)), strict=True), inverse(queries.order)
+    return in_parallel(lambda columns: concat(columns).take(places), answers)
 
 
 class _Events:
