@@ -14,8 +14,14 @@ from benchmarks.support import payments, peers
 from benchmarks.support.report import IMAGES
 from benchmarks.support.rows import Figure, Row, Run
 from benchmarks.support.stores import load
-from benchmarks.support.timing import Took
+from benchmarks.support.timing import Took, stopwatch
+from muntin.columns import TIME
+from muntin.planner import build
+from muntin.state.families.base import Batch
+from muntin.state.items import panes
 from muntin.state.keys import Keys
+from muntin.state.layout import arrange, family_of
+from muntin.state.ragged import Ragged, concat
 
 SIZES = [size * 10**power for power in range(7) for size in (1, 3)] + [10**7]
 RANKS = [0.01, 0.5, 0.9, 0.99]
@@ -115,6 +121,10 @@ def measure(run: Run) -> Iterator[Row]:
         )
         if theirs:
             yield Row(f"`{name}`: ingest", ours.rate, "DataSketches", theirs.rate, goal=2, detail=True)
+            alone = sketch_alone(sketch, samples[-1])
+            yield Row(
+                f"`{name}`: the sketch alone, on one core", alone, "DataSketches", theirs.rate, goal=2, detail=True
+            )
             yield Row(f"`{name}`: largest size", ours.largest, "DataSketches", theirs.largest, detail=True)
         else:
             yield Row(f"`{name}`: ingest", ours.rate, detail=True)
@@ -123,6 +133,26 @@ def measure(run: Run) -> Iterator[Row]:
             f"`{name}`: worst error, {sketch.meaning}", Figure(max(ours.errors), ""), goal=sketch.bound, detail=True
         )
     plot(sizes, sweeps, run.size(IMAGES, run.scratch) / "sketches.png")
+
+
+def declare(sketch: Sketch, values: np.ndarray) -> mt.Pipeline:
+    source = mt.Source("values", schema={"entity": int, "v": type(values.item(0))}, time="ts", unit="ms")
+    return mt.Pipeline("sketches", [source.by("entity").aggregate(sketch=sketch.aggregate.over(mt.Tumbling("1d")))])
+
+
+def sketch_alone(sketch: Sketch, values: np.ndarray) -> Figure:
+    """The job that DataSketches is given: values into one sketch in memory, with no keys and no storage."""
+    (spec,) = build(declare(sketch, values)).states.values()
+    (series,) = arrange(spec)
+    family = family_of(series, {})
+
+    def pane(items: Ragged) -> Ragged:
+        return panes(np.zeros(1, np.int64), family.merge(items, np.array([0, len(items)])))
+
+    with stopwatch() as took:
+        frame = pl.DataFrame({TIME: np.arange(len(values)), series.lanes[0].inputs[0].name: values})
+        pane(concat([pane(family.lift(Batch(part), np.arange(part.height))) for part in frame.iter_slices(1 << 16)]))
+    return took.rate(len(values), "values/s")
 
 
 def sweep_muntin(sketch: Sketch, samples: Sequence[np.ndarray], state: Path) -> Sweep:
@@ -139,8 +169,7 @@ def sweep_muntin(sketch: Sketch, samples: Sequence[np.ndarray], state: Path) -> 
     ]
     frames.append(frames[0].with_columns(entity=pl.col("entity") - 1, ts=pl.col("ts") + 3 * payments.HOUR_MS))
     frame = pl.concat(frames, rechunk=True)
-    source = mt.Source("values", schema={"entity": int, "v": type(samples[0].item(0))}, time="ts", unit="ms")
-    pipeline = mt.Pipeline("sketches", [source.by("entity").aggregate(sketch=sketch.aggregate.over(mt.Tumbling("1d")))])
+    pipeline = declare(sketch, samples[0])
 
     load(pipeline, state.with_suffix(".warm-up"), frame.gather_every(100).vstack(frame.tail(1)), "values")
     rate = load(pipeline, state, frame, "values").rate(frame.height, "values/s")
