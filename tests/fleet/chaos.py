@@ -184,13 +184,14 @@ WEIGHTS = {
     Soak.spring_a_planted_fault: 6,
     Soak.restart_the_broker: 1,
     Soak.abort_a_transaction: 1,
-    Soak.add_a_partition: 0.5,
+    Soak.add_a_partition: 1,
     Soak.expire_the_batches: 1,
 }
 
 
 def run(soak, faults):
-    tally, began = Counter(), time.monotonic()
+    """Faults are dealt from a shuffled deck, so that a long run has every kind."""
+    tally, began, deck = Counter(), time.monotonic(), []
     soak.start()
     soak.start()
     with ThreadPoolExecutor(1) as producer:
@@ -202,7 +203,8 @@ def run(soak, faults):
                 soak.draw.choice(soak.workers).ready()
             sending = producer.submit(soak.send, soak.events.height * number // faults)
             time.sleep(soak.draw.uniform(0, 0.8))
-            [fault] = soak.draw.choices(list(WEIGHTS), list(WEIGHTS.values()))
+            deck = deck or soak.draw.sample(list(WEIGHTS), sum(WEIGHTS.values()), counts=WEIGHTS.values())
+            fault = deck.pop()
             name = fault(soak) or fault.__name__.replace("_", " ")
             tally[name] += 1
             sending.result()

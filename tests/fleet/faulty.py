@@ -36,7 +36,8 @@ def die_once_delivered(intake):
 
 def fill_the_disk(*_):
     """No file may grow past a size that leaves room only for the last words in the log."""
-    resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+    size = os.fstat(sys.stderr.fileno()).st_size + 8192
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
 def has_pages(records):

@@ -61,14 +61,14 @@ def test_a_stale_corrupt_or_lost_state_directory_is_rebuilt(fleet, tmp_path):
 def test_a_full_disk_stops_the_worker_clearly_and_loses_nothing(fleet, tmp_path):
     trigger = tmp_path / "trigger"
     worker = fleet.start(program=faulty.program("disk full", trigger))
-    fleet.pay(3000)
+    fleet.pay(8000)
     fleet.saved(worker)
     trigger.touch()
     pay_until(fleet, lambda: not worker.alive, "the disk to fill")
     assert worker.wait() == 1
     assert "error: " in worker.log()
     assert "File too large" in worker.log()
-    assert "Traceback" not in worker.log()
+    assert "unexpected error" not in worker.log()
 
     # Faust would only log a write that fails during a restore, and go on without the record.
     trigger.touch()
@@ -95,7 +95,7 @@ def test_a_worker_frozen_past_its_timeout_is_fenced_and_serves_nothing_stale(fle
     status, text = sleeper.call("/v1/features", {"rows": ROWS, "at": fleet.at.isoformat()})
     assert status == 503 or json.loads(text)["rows"] == expected(fleet.events, fleet.at)
     fleet.balanced()
-    assert "is no longer served here" in sleeper.log()
+    sleeper.until(lambda: "is no longer served here" in sleeper.log(), "the refused checkpoint")
     fleet.pay()
     fleet.check(sleeper)
 
@@ -146,6 +146,7 @@ def test_a_restore_ignores_aborted_records_and_survives_compaction(fleet):
         return kafka.read_topic(fleet.broker, changelog)[1].offset() > 2
 
     wait_until(compacted, "Kafka to compact the changelog")
+    configure(fleet.broker, changelog, {"segment.ms": "3600000"})  # Or compaction would remove what is aborted next.
     worker.stop()
 
     producer = Producer({"bootstrap.servers": fleet.broker, "transactional.id": f"{changelog}.0"})

@@ -2,7 +2,7 @@
 
 The others are pinned in `test_crashes.py`: fencing and the rejoin after it (the frozen worker), committed reads and the
 plain record after a fence (aborted records), seeking to the checkpoint (kill -9), staying open through a rebalance
-(scaling), and errors during a restore (the full disk).
+(scaling), heartbeats during a slow fence (kill -9), and errors during a restore (the full disk).
 """
 
 import asyncio
@@ -97,3 +97,16 @@ def test_a_timeout_during_a_restore_is_an_error_and_not_a_quiet_end(broker, tmp_
                 await app.tables.recovery._wait(asyncio.Event().wait(), timeout=0.01)
 
     asyncio.run(scenario())
+
+
+def test_the_groups_committed_offset_does_not_move_the_reader(broker, tmp_path):
+    async def scenario():
+        async with running(broker, tmp_path) as (app, tp, seen):
+            await asyncio.to_thread(kafka.produce, broker, tp.topic, [b"once"] * 3)
+            await until(lambda: len(seen) == 3)
+            app.consumer.pause_partitions({tp})
+            assert await app.consumer._commit({tp: 1})
+            await app.consumer.perform_seek()
+            return await app.consumer.position(tp)
+
+    assert asyncio.run(scenario()) == 3

@@ -28,7 +28,7 @@ def test_aborted_transactions_tombstones_added_partitions_and_junk_batches(fleet
     kafka.produce(fleet.broker, fleet.internal("batches"), [b"junk", None])
     fleet.pay()
     fleet.check()
-    assert worker.log().count("skipping offset") == 2
+    assert all(f"batches[{partition}]: the message is cut short" in worker.log() for partition in (0, 1))
 
     admin.add_partitions(fleet.broker, topic, 5)
     fleet.pay()

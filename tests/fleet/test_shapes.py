@@ -68,7 +68,7 @@ def test_a_union_and_dimensions_from_a_compacted_topic_and_a_file(broker, tmp_pa
         ]
         fleet.balanced()
         assert fleet.get(ROWS, at=fleet.at, worker=first) == fleet.get(ROWS, at=fleet.at, worker=second) == wanted
-        letters = kafka.read_topic(broker, f"muntin.{fleet.name}.dead-letters")
+        letters = first.until(lambda: kafka.read_topic(broker, f"muntin.{fleet.name}.dead-letters"), "a dead letter")
         assert {json.loads(letter.value())["amount"] for letter in letters} == {0}
         assert b"share" in dict(letters[0].headers())["muntin.cause"]
 
@@ -115,6 +115,7 @@ def test_a_topic_partitioned_by_the_key_is_not_shuffled_and_a_misplaced_event_st
         fleet.start()
         doomed = fleet.start()
         fleet.balanced()
+        fleet.settle()
         producer = Producer({"bootstrap.servers": broker, "partitioner": "murmur2", "enable.idempotence": True})
         fleet.events += fleet.make(300)
         for event in fleet.events:

@@ -73,19 +73,19 @@ class FleetBackend:
         held = self._host.partitions.get(number)
         if held is None:
             return "restoring"
-        if self._confirmed < self._woke or self._slept():
+        if self._slept(time.monotonic()) or self._confirmed < self._woke:
             return "in doubt, since this worker was paused"
         return held.phase
 
-    def _slept(self) -> bool:
-        return time.monotonic() - self._awake > self._host.options.session_timeout * 0.75
+    def _slept(self, now: float) -> bool:
+        return now - self._awake > self._host.options.session_timeout * 0.75
 
     def _pulse(self) -> None:
         """A process that was frozen may have lost its partitions, and cannot know until it asks Kafka again."""
         while True:
-            if self._slept():
-                self._woke = time.monotonic()
-            self._awake = time.monotonic()
+            if self._slept(now := time.monotonic()):
+                self._woke = now
+            self._awake = now
             time.sleep(0.1)
 
     def _follow_owners(self) -> None:
