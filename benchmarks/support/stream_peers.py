@@ -19,9 +19,12 @@ from benchmarks.support.rows import Figure
 from benchmarks.support.timing import Took, stopwatch
 from scripts import jars
 from scripts.local import wait_until
+from tests.support.kafka import create_topic
 
 CONNECTOR = "org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2"
 PATIENCE = 240
+# Faust ignores a topic of its own that it has made but does not see yet, so these are made beforehand.
+OWN_TOPICS = {"faust": [f"{key}{suffix}" for key in payments.POPULATIONS for suffix in ("", "-panes-changelog")]}
 
 
 def flink(address: str, folder: Path, warm_up: pl.DataFrame, rest: pl.DataFrame) -> Figure:
@@ -67,6 +70,8 @@ def in_python(name: str, address: str, folder: Path, warm_up: pl.DataFrame, rest
     frame = pl.concat([warm_up, rest])
     rows = payments.witnesses(frame)
     settings = {"broker": address, "topic": topic, "group": topic, "partitions": kafka.PARTITIONS}
+    for own in OWN_TOPICS.get(name, []):
+        create_topic(address, f"{topic}-{own}", kafka.PARTITIONS)
     folder.mkdir()
     with contextlib.ExitStack() as stack:
         members = []
