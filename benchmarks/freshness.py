@@ -21,6 +21,7 @@ from tests.support.kafka import end_offsets
 
 READS_PER_SECOND = 200
 MARKERS_PER_SECOND = 20
+CONNECTIONS = 32
 TICK = 0.005
 DAYS = 7
 
@@ -61,8 +62,8 @@ def measure(run: Run) -> Iterator[Row]:
 
             sending = process.submit(send, fleet.broker, topic, payments.json_lines(live), seconds)
             wait_until(lambda: sending.done() or end_offsets(fleet.broker, topic) != before, "the stream to start")
-            reads = threads.submit(sample, read, READS_PER_SECOND, sending.done, queued=True)
-            visible = threads.submit(sample, mark, MARKERS_PER_SECOND, sending.done, queued=False)
+            reads = threads.submit(sample, read, READS_PER_SECOND, sending.done, overlap=True)
+            visible = threads.submit(sample, mark, MARKERS_PER_SECOND, sending.done, overlap=False)
             rate, reads, visible = live.height / sending.result(), reads.result(), visible.result()
         check(fleet, pl.concat([history, live]))
 
@@ -94,14 +95,20 @@ def send(broker: str, topic: str, lines: bytes, seconds: float) -> float:
     return time.monotonic() - start
 
 
-def sample(act: Callable[[], None], per_second: float, done: Callable[[], bool], queued: bool) -> list[float]:
-    """Milliseconds for each act. If `queued`, one that starts late behind a slow one counts from when it was due."""
-    times, due = [], time.monotonic()
-    while not (times and done()):
-        if (early := due - time.monotonic()) > 0:
-            time.sleep(early)
-        start = due if queued and early < 0 else time.monotonic()
+def sample(act: Callable[[], None], per_second: float, done: Callable[[], bool], overlap: bool) -> list[float]:
+    """Milliseconds for each act. With `overlap` they start on schedule, however slow the earlier ones are."""
+
+    def timed(start: float) -> float:
         act()
-        times.append((time.monotonic() - start) * 1000)
-        due = (due if queued else start) + 1 / per_second
-    return times
+        return (time.monotonic() - start) * 1000
+
+    started, due = [], time.monotonic()
+    with ThreadPoolExecutor(CONNECTIONS) as pool:
+        while not (started and done()):
+            started.append(pool.submit(timed, time.monotonic()))
+            if not overlap:
+                due = time.monotonic()
+                started[-1].result()
+            due += 1 / per_second
+            time.sleep(max(0, due - time.monotonic()))
+    return [each.result() for each in started]

@@ -59,6 +59,6 @@ def run(backend: Backend, settings: Settings) -> None:
 
 
 def _favour_reads() -> None:
-    """Remove the interpreter's two long pauses: 5 ms behind a busy thread, and collecting the libraries' objects."""
-    sys.setswitchinterval(0.0002)
+    """Shorten the interpreter's two long pauses: 5 ms behind a busy thread, and collecting the libraries' objects."""
+    sys.setswitchinterval(0.001)
     gc.freeze()
