@@ -91,6 +91,6 @@ def test_a_broker_restart_shows_as_lag_and_then_loses_nothing(own_broker, tmp_pa
         fleet.pay()
         fleet.check()
         fleet.saved(worker)
-        worker.kill()
         fleet.start()
-        fleet.check()
+        fleet.balanced()
+        fleet.check(worker)

@@ -16,7 +16,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import ConfigResource, NewTopic, OffsetSpec, ResourceType
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
 
 from muntin.errors import MuntinError, UnavailableError
 from muntin.topics.settings import LARGEST_MESSAGE, Broker
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 PATIENCE = 30.0
 """Seconds to wait for the cluster before calling it unavailable."""
 
+_GROUP_PATIENCE = 5.0
 _REFUSALS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 _FORBIDDEN = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
 
@@ -43,6 +44,7 @@ class Cluster:
         self.broker = broker
         self._errors: deque[KafkaError] = deque(maxlen=8)
         self._admin = broker.admin(error_cb=self._errors.append)
+        self._group_admin: AdminClient | None = None
 
     def reach(self) -> None:
         """Wait for a first answer, and say why if there is none. A refusal of credentials ends the wait."""
@@ -155,8 +157,18 @@ class Cluster:
                     raise UnavailableError(f"Kafka stopped sending the topic {topic}")
 
     def _members(self, group: str) -> list[Any]:
+        """After a broker restart, a client may never reach the coordinator again. So one that fails is dropped."""
+        admin, self._group_admin = self._group_admin, None
+        admin = self.broker.admin() if admin is None else admin
         with self._asking(f"describe the group {group}"):
-            return self._admin.describe_consumer_groups([group], request_timeout=PATIENCE)[group].result().members
+            answer = admin.describe_consumer_groups([group], request_timeout=_GROUP_PATIENCE)[group]
+            try:
+                members = answer.result(_GROUP_PATIENCE + 1).members
+            except TimeoutError:
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT)) from None
+        admin.poll(0)
+        self._group_admin = admin
+        return members
 
     def _offsets(self, topic: str, partitions: Iterable[int], spec: OffsetSpec) -> dict[int, int]:
         asked = {TopicPartition(topic, partition): spec for partition in partitions}
