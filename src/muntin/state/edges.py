@@ -11,7 +11,7 @@ import numpy as np
 
 from muntin.features.measures import Span
 from muntin.state.items import FAR
-from muntin.state.jit import Ints, kernel
+from muntin.state.jit import Ints, brief_kernel, kernel, let_go, take_back
 
 DAY = 86_400_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -51,14 +51,16 @@ def _terms(span: Span) -> tuple[int, int, int, int, int]:
     return span.offset + span.length, span.step, 0, span.offset, 1
 
 
-@kernel
+@brief_kernel
 def _edges(terms: Ints, times: Ints, lo: Ints, hi: Ints) -> None:
+    gil = let_go(lo.size)
     for row in range(len(terms)):
         step, grid = terms[row, 1], terms[row, 4]
         for i in range(len(times)):
             start, end = times[i] - terms[row, 0], times[i] - terms[row, 3]
             lo[row, i] = (start - start % step if step > 1 else start) - terms[row, 2]
             hi[row, i] = end - end % grid if grid > 1 else end
+    take_back(gil)
 
 
 def period_starts(span: Span, times: Ints) -> Ints:

@@ -13,7 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from muntin.columns import DTYPES
-from muntin.state.jit import Ints, Mask, empty, kernel, peek, step, swap_bytes
+from muntin.state.jit import Ints, Mask, brief_kernel, empty, let_go, peek, step, swap_bytes, take_back
 from muntin.state.ragged import Ragged, beside, bounds_of, of_columns
 
 _SIGN = -(1 << 63)
@@ -124,8 +124,9 @@ def text_byte(word: int, index: int) -> int:
     return ((word ^ _SIGN) >> (56 - 8 * index)) & 0xFF
 
 
-@kernel
+@brief_kernel
 def _pack(data: Bytes, ends: Ints, words: Ints, offsets: Ints) -> None:
+    gil = let_go(len(words))
     address, size = np.int64(data.ctypes.data), 0
     for row in range(len(ends) - 1):
         offsets[row] = size
@@ -143,11 +144,13 @@ def _pack(data: Bytes, ends: Ints, words: Ints, offsets: Ints) -> None:
             size += 1
             at += 7
     offsets[len(ends) - 1] = size
+    take_back(gil)
 
 
-@kernel
+@brief_kernel
 def _unpack(words: Ints, cursor: Ints, data: Bytes, ends: Ints) -> None:
     """With no room in `data`, this only measures."""
+    gil = let_go(len(cursor))
     size = ends[0] = 0
     for row in range(len(cursor)):
         used = MORE
@@ -160,3 +163,4 @@ def _unpack(words: Ints, cursor: Ints, data: Bytes, ends: Ints) -> None:
                     data[size + i] = text_byte(word, i)
             size += min(used, 7)
         ends[row + 1] = size
+    take_back(gil)

@@ -3,7 +3,22 @@
 import numpy as np
 
 from muntin.state.encoding import MORE, text_byte, text_size
-from muntin.state.jit import Ints, Mask, empty, kernel, plus, prefetch, shift_right, step, times, variable, zeros
+from muntin.state.jit import (
+    Ints,
+    Mask,
+    brief_kernel,
+    empty,
+    kernel,
+    let_go,
+    plus,
+    prefetch,
+    shift_right,
+    step,
+    take_back,
+    times,
+    variable,
+    zeros,
+)
 from muntin.state.ragged import Ragged, compare
 
 SEED = 0x6D756E74
@@ -78,8 +93,9 @@ def _murmur_row(words: Ints, start: int, size: int) -> int:
     return plus(scramble(h1), scramble(plus(h2, h1)))
 
 
-@kernel
+@brief_kernel
 def _murmur(words: Ints, offsets: Ints, out: Ints) -> None:
+    gil = let_go(len(words))
     uneven, first = 0, offsets[0]
     for row in range(len(out)):
         uneven |= (offsets[row + 1] - offsets[row]) ^ 1
@@ -89,6 +105,7 @@ def _murmur(words: Ints, offsets: Ints, out: Ints) -> None:
     else:  # rows of one word, which the processor can hash several at a time
         for row in range(len(out)):
             out[row] = _murmur_row(words, first + row, variable(1))
+    take_back(gil)
 
 
 @step
@@ -120,8 +137,9 @@ def _spell(words: Ints, at: int, is_text: Mask, text: Ints) -> int:
     return size
 
 
-@kernel
+@brief_kernel
 def _kafka_hashes(words: Ints, offsets: Ints, is_text: Mask, text: Ints, out: Ints) -> None:
+    gil = let_go(len(words))
     factor, low = 0x5BD1E995, 0xFFFFFFFF
     for row in range(len(out)):
         size = _spell(words, offsets[row], is_text, text)
@@ -135,6 +153,7 @@ def _kafka_hashes(words: Ints, offsets: Ints, is_text: Mask, text: Ints, out: In
             hashed = hashed * factor & low
         hashed = (hashed ^ hashed >> 13) * factor & low
         out[row] = (hashed ^ hashed >> 15) & 0x7FFFFFFF
+    take_back(gil)
 
 
 @step
@@ -160,8 +179,9 @@ def _look_ahead(slots: Ints, hashed: Ints, row: int, known: Ints, offsets: Ints)
         prefetch(known, offsets[max((slots[hashed[row + 8] & mask] & 0xFFFFFFFF) - 1, 0)])
 
 
-@kernel
+@brief_kernel
 def _intern(words: Ints, offsets: Ints, hashed: Ints, slots: Ints, ids: Ints, firsts: Ints) -> int:
+    gil = let_go(len(ids))
     count = 0
     for row in range(len(ids)):
         _look_ahead(slots, hashed, row, words, offsets)
@@ -172,6 +192,7 @@ def _intern(words: Ints, offsets: Ints, hashed: Ints, slots: Ints, ids: Ints, fi
             slots[slot] = (hashed[row] >> 32 << 32) | (row + 1)
             ids[row], firsts[count] = count, row
             count += 1
+    take_back(gil)
     return count
 
 

@@ -20,13 +20,22 @@ Mask = NDArray[np.bool_]
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _WORD = ir.IntType(64)
+_BRIEF = 1 << 13
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _STEP_OPTIONS: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 
 
-def kernel(function: _F, *, nogil: bool = True) -> _F:
+def kernel(function: _F) -> _F:
     """Compile on first use and cache on disk. Without reference counts a kernel cannot allocate, but calls are free."""
-    return cast(_F, njit(cache=True, nogil=nogil, **_OPTIONS)(function))
+    return cast(_F, njit(cache=True, nogil=True, **_OPTIONS)(function))
+
+
+def brief_kernel(function: _F) -> _F:
+    """A kernel that keeps the GIL, unless it calls `let_go`.
+
+    Beside a busy thread, getting the GIL back takes a millisecond: far longer than all the kernels of a small read.
+    """
+    return cast(_F, njit(cache=True, **_OPTIONS)(function))
 
 
 def step(function: _F) -> _F:
@@ -77,6 +86,22 @@ def _prefetch(typer: Any, words: Any, index: Any) -> Any:
 
 prefetch: Callable[..., Any] = intrinsic(_prefetch)
 """Ask for `words[index]` ahead of its use. Any index is safe."""
+
+
+_save_thread = types.ExternalFunction("PyEval_SaveThread", types.intp())
+_restore_thread = types.ExternalFunction("PyEval_RestoreThread", types.void(types.intp))
+
+
+@step
+def let_go(work: int) -> int:
+    """Release the GIL if there are many rows or words to work through. Pass the result to `take_back`."""
+    return _save_thread() if work > _BRIEF else 0
+
+
+@step
+def take_back(thread: int) -> None:
+    if thread:
+        _restore_thread(thread)
 
 
 def empty(size: int) -> Ints:

@@ -10,7 +10,7 @@ import polars as pl
 from muntin.columns import DTYPES
 from muntin.state import hashing
 from muntin.state.encoding import decode, encode, encode_values
-from muntin.state.jit import Ints, empty, kernel, zeros
+from muntin.state.jit import Ints, brief_kernel, empty, let_go, take_back, zeros
 from muntin.state.ragged import Ragged, beside, blank
 from muntin.state.spec import StateSpec
 
@@ -102,9 +102,10 @@ def in_order(entities: Ints, count: int, times: Ints) -> tuple[Ints, Ints]:
     return order[: bounds[count]], bounds[:-1]
 
 
-@kernel
+@brief_kernel
 def _sort(entities: Ints, times: Ints, order: Ints, bounds: Ints, sorted_times: Ints, unsorted: Ints) -> int:
     """Sort all but the entities with many times out of order, which are listed in `unsorted`."""
+    gil = let_go(len(entities))
     for entity in entities:
         if entity >= 0:
             bounds[entity + 2] += 1
@@ -130,4 +131,5 @@ def _sort(entities: Ints, times: Ints, order: Ints, bounds: Ints, sorted_times: 
                 order[i], sorted_times[i] = order[i - 1], sorted_times[i - 1]
                 i -= 1
             order[i], sorted_times[i] = row, time
+    take_back(gil)
     return left

@@ -12,7 +12,7 @@ import numpy as np
 from muntin.state import items as item
 from muntin.state.families.base import Family
 from muntin.state.items import LINK, NODE, NODE_HEADER
-from muntin.state.jit import Ints, empty, kernel
+from muntin.state.jit import Ints, brief_kernel, empty
 from muntin.state.ragged import Ragged, beside, concat, cut, of_columns, spread
 from muntin.state.tables import Table
 
@@ -89,7 +89,7 @@ def _tiers(items: Ragged, bounds: Ints, family: Family, page: int) -> tuple[list
     return pages, concat(roots).take(np.concatenate(finished).argsort())
 
 
-@kernel
+@brief_kernel
 def _node_cuts(cost: Ints, bounds: Ints, cuts: Ints, above: Ints) -> int:
     """Bounds of the items under each node, and in `above` each entity's bounds among the nodes."""
     count = cuts[0] = above[0] = 0
@@ -104,7 +104,7 @@ def _node_cuts(cost: Ints, bounds: Ints, cuts: Ints, above: Ints) -> int:
     return count + 1
 
 
-@kernel
+@brief_kernel
 def _directory_cuts(hashes: Ints, sizes: Ints, weights: Ints, cuts: Ints) -> int:
     """Entries with the same hash stay in one page, which is theirs alone if they lead to many words."""
     count = words = behind = start = cuts[0] = 0

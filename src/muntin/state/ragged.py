@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from muntin.state.jit import Ints, Mask, empty, kernel, step
+from muntin.state.jit import Ints, Mask, brief_kernel, empty, let_go, step, take_back
 
 
 @dataclass(slots=True)
@@ -102,9 +102,11 @@ def compare(a: Ints, a_start: int, a_size: int, b: Ints, b_start: int, b_size: i
     return a_size - b_size
 
 
-@kernel
+@brief_kernel
 def _copy(source: Ints, starts: Ints, sizes: Ints, target: Ints, places: Ints) -> None:
+    gil = let_go(len(target))
     for row in range(len(sizes)):
         start, place = np.uint64(starts[row]), np.uint64(places[row])
         for i in range(np.uint64(sizes[row])):
             target[place + i] = source[start + i]
+    take_back(gil)

@@ -9,7 +9,7 @@ from muntin.state import items as item
 from muntin.state.encoding import present
 from muntin.state.families.base import Batch, Condition, Family, Input
 from muntin.state.items import FAR
-from muntin.state.jit import Ints, Mask, empty, kernel, step
+from muntin.state.jit import Ints, Mask, brief_kernel, empty, let_go, step, take_back
 from muntin.state.keys import Keys, in_order
 from muntin.state.layout import Series
 from muntin.state.ragged import Ragged, beside, bounds_of, concat, of_columns, spread
@@ -120,9 +120,10 @@ def _last_edge(edges: Ints, time: int) -> int:
     return last
 
 
-@kernel
+@brief_kernel
 def _foldable(words: Ints, offsets: Ints, bounds: Ints, edges: Ints, least: int, keep: Mask, lo: Ints, hi: Ints) -> int:
     """Clear `keep` for expired items, and list the groups that follow the same edge and outweigh the least pane."""
+    gil = let_go(len(keep))
     count = 0
     for entity in range(len(bounds) - 1):
         first, last = bounds[entity], 0
@@ -135,4 +136,5 @@ def _foldable(words: Ints, offsets: Ints, bounds: Ints, edges: Ints, least: int,
                 first, last = i, edge
             if edge < -FAR:
                 keep[i] = False
+    take_back(gil)
     return count

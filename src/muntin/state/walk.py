@@ -4,13 +4,12 @@ They follow addresses, so a page must have passed its checksum, and must stay in
 not in memory is listed as missing; the caller loads it and walks again.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from muntin.state.items import LINK, NODE, NODE_HEADER, PANE, PANE_HEADER, ROW
-from muntin.state.jit import Ints, empty, kernel, peek, step, variable, zeros
+from muntin.state.jit import Ints, brief_kernel, empty, kernel, peek, step, variable, zeros
 from muntin.state.pages import ENTRY_HEADER
 from muntin.state.ragged import Ragged
 
@@ -165,7 +164,7 @@ def _starts_with(entry: int, words: Ints, start: int, size: int) -> bool:
     return same == size
 
 
-@partial(kernel, nogil=False)  # holding the GIL keeps other threads from evicting pages
+@brief_kernel  # holding the GIL keeps other threads from evicting pages
 def gather(
     runs: Ints, key_words: Ints, key_offsets: Ints, hashes: Ints, windows: Ints, row_size: int, detail: int, *room: Ints
 ) -> int:

@@ -10,7 +10,19 @@ import numpy as np
 from muntin.state import items as item
 from muntin.state.families.base import Batch, Lane, stretch_end
 from muntin.state.items import FAR, PANE_HEADER, ROW
-from muntin.state.jit import Ints, as_float, as_word, empty, kernel, plus, step, variable, zeros
+from muntin.state.jit import (
+    Ints,
+    as_float,
+    as_word,
+    brief_kernel,
+    empty,
+    let_go,
+    plus,
+    step,
+    take_back,
+    variable,
+    zeros,
+)
 from muntin.state.ragged import Ragged
 
 _COUNT, _FLOAT_SUM, _FLOAT_MIN, _FLOAT_MAX, _INT_MIN, _INT_MAX, _INT_SUM, _DECAYED, _MOMENTS = range(9)
@@ -176,9 +188,10 @@ def _count_lane(lane: Ints, items: tuple[Ints, Ints], lo: Ints, hi: Ints, before
         out[lane[_PLACE], window] = before[hi[window]] - before[lo[window]]
 
 
-@kernel
+@brief_kernel
 def _slide(program: Ints, blanks: Ints, words: Ints, offsets: Ints, lo: Ints, hi: Ints, spare: Ints, out: Ints) -> None:
     """The commonest operations get loops of their own, in which the compiler knows the operation."""
+    gil = let_go((len(offsets) + len(lo)) * len(program) // 8)
     for lane in program:
         op = lane[_OP]
         rest = lane, _load(op, blanks, lane[_PLACE]), (words, offsets), lo, hi, out
@@ -192,3 +205,4 @@ def _slide(program: Ints, blanks: Ints, words: Ints, offsets: Ints, lo: Ints, hi
             _slide_lane(variable(_INT_SUM), *rest)
         else:
             _slide_lane(op, *rest)
+    take_back(gil)
