@@ -21,7 +21,7 @@ app = faust.App(
     web_enabled=False,
     loop=loop,
 )
-panes = Panes()
+panes = Panes(settled=lambda: not app.rebalancing)
 shuffles = {key: app.topic(f"{app.conf.id}-{key}", key_type=str, internal=True) for key in ("user", "merchant")}
 
 

@@ -35,11 +35,12 @@ def timed(work):
 class Panes:
     """The hourly pane of the engines that run Python for each event. It notes what the benchmark will check."""
 
-    def __init__(self):
+    def __init__(self, settled=lambda: True):
+        self.settled = settled
         self.watched = set(SETTINGS["watched"])
         self.seen = {"panes": {}, "finished": 0}
         self.updates = 0
-        write("updates", 0)
+        write("progress", {"updates": 0, "steady": 0})
         threading.Thread(target=self._report_when_asked, daemon=True).start()
 
     def add(self, pane, entity, hour, amount):
@@ -51,6 +52,8 @@ class Panes:
         return pane
 
     def _report_when_asked(self):
+        since = time.monotonic()
         while not select.select([sys.stdin], [], [], 0.25)[0]:
-            write("updates", self.updates)
+            since = since if self.settled() else time.monotonic()
+            write("progress", {"updates": self.updates, "steady": time.monotonic() - since})
         report(self.seen)

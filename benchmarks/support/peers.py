@@ -39,10 +39,10 @@ class Peer:
     process: subprocess.Popen
     folder: Path
 
-    def updates(self) -> int:
-        """How many times a peer that uses `Panes` has updated one."""
+    def progress(self) -> dict[str, float]:
+        """From a peer that uses `Panes`: its `updates` so far, and for how many seconds it has been `steady`."""
         alive(self.process)
-        return json.loads((self.folder / "updates.json").read_text())
+        return json.loads((self.folder / "progress.json").read_text())
 
     def report(self) -> Any:
         """Ask for the peer's result, and wait for it."""

@@ -22,7 +22,7 @@ from scripts.local import wait_until
 from tests.support.kafka import create_topic
 
 CONNECTOR = "org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2"
-PATIENCE = 240
+PATIENCE = 120
 # Faust ignores a topic of its own that it has made but does not see yet, so these are made beforehand.
 OWN_TOPICS = {"faust": [f"{key}{suffix}" for key in payments.POPULATIONS for suffix in ("", "-panes-changelog")]}
 
@@ -85,6 +85,8 @@ def in_python(name: str, address: str, folder: Path, warm_up: pl.DataFrame, rest
             peer = peers.started(name, folder / str(index), {**settings, "watched": payments.watched(rows)})
             members.append(stack.enter_context(peer))
             wait_until(all_joined, f"{name} to join its group", ignoring=(KafkaException,))
+        # Faust drops what a fetch that began during a rebalance brings, so nothing is sent until those have ended.
+        wait_until(lambda: all(peer.progress()["steady"] > 4 for peer in members), f"{name} to settle")
         kafka.fill(address, topic, warm_up)
         await_updates(members, warm_up.height)
         with stopwatch(*(peer.process.pid for peer in members)) as took:
@@ -98,7 +100,9 @@ def in_python(name: str, address: str, folder: Path, warm_up: pl.DataFrame, rest
 
 def await_updates(members: Sequence[peers.Peer], events: int) -> None:
     wanted = events * len(payments.POPULATIONS)
-    wait_until(lambda: sum(peer.updates() for peer in members) >= wanted, f"{events:,} events", timeout=PATIENCE)
+    wait_until(
+        lambda: sum(peer.progress()["updates"] for peer in members) >= wanted, f"{events:,} events", timeout=PATIENCE
+    )
 
 
 def await_checkpoint(admin: AdminClient, group: str, events: int, peer: peers.Peer) -> None:
