@@ -100,9 +100,12 @@ class Host:
             if partition.storage.restored:
                 self._writers[partition] = self.lifetime.spawn(f"partition {number}", partition.run)
 
+    @property
+    def inbox_room(self) -> float:
+        return self.options.inbox_bytes / max(1, len(self.assigned))
+
     def is_crowded(self, partition: Partition) -> bool:
-        room = self.options.inbox_bytes / max(1, len(self.assigned))
-        return partition.inbox.bytes > room and not partition.storage.closed
+        return partition.inbox.bytes > self.inbox_room and not partition.storage.closed
 
     def hand_over(self, partition: int, batch: Batch) -> bool:
         owned = self.partitions.get(partition)

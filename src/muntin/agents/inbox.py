@@ -36,9 +36,9 @@ class Inbox:
             self.bytes += size
             self._changed.notify()
 
-    def drain(self, timeout: float) -> list[Letter | Batch]:
-        """All that has come, so that the writer's batches grow with the backlog."""
+    def drain(self, timeout: float, enough: float) -> list[Letter | Batch]:
+        """All that has come, once that is `enough` bytes or the time is up."""
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting, timeout)
+            self._changed.wait_for(lambda: self._waiting and self.bytes >= enough, timeout)
             items, self._waiting, self.bytes = self._waiting, [], 0
         return items

@@ -35,6 +35,8 @@ _SAVE_BUSY, _SAVE_QUIET, _SAVE_IDLE = 10.0, 1.0, 60.0
 """Seconds between checkpoints: while events come, once they pause, and while only offsets move."""
 _PACE, _PACE_BEHIND, _BEHIND = 0.05, 0.4, 1.5
 """The least seconds between applies, which is more once the lag is such that only throughput matters."""
+_BEHIND = 1.5
+"""With more lag than this, freshness is lost anyway, and it pays to wait for larger batches."""
 _REWIND_AGAIN = 3.0
 
 
@@ -89,7 +91,8 @@ class Partition:
             self._open()
             while not (self.leaving or self.storage.closed):
                 began = time.monotonic()
-                self._step(self.inbox.drain(_TICK))
+                behind = self.lag_seconds > _BEHIND
+                self._step(self.inbox.drain(_TICK, self._host.inbox_room / 2 if behind else 0))
                 pace = _PACE_BEHIND if self.lag_seconds > _BEHIND else _PACE
                 while time.monotonic() < began + pace and not self._host.is_crowded(self):
                     time.sleep(_PACE / 2)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import repeat
+from itertools import islice, repeat
 from operator import attrgetter
 from types import GenericAlias
 from typing import Any
@@ -30,6 +30,8 @@ _WANTED = {"str": "text", "int": "a whole number", "float": "a number", "bool": 
 TOMBSTONE = "the record has no value (a tombstone)"
 
 _CHECKED_TOGETHER = 128
+_DECODED_TOGETHER = 512
+"""No other thread can take the GIL meanwhile."""
 _OBJECTS = msgspec.json.Decoder(dict[str, Any])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 
@@ -103,10 +105,9 @@ def _decode(
     rows: list[Any] = []
     faults: list[Fault] = []
     decoded = map(decode, records)
-    while True:
+    while len(rows) + len(faults) < len(records):
         try:
-            rows.extend(decoded)  # keeps what it took before an error, and goes on after the bad record
-            break
+            rows.extend(islice(decoded, _DECODED_TOGETHER))  # keeps what it took before an error
         except (msgspec.DecodeError, TypeError, RecursionError, UnicodeError) as error:
             index = len(rows) + len(faults)
             record = records[index]

@@ -106,4 +106,6 @@ class Ledger(Struct):
         if refused:
             unwanted = pl.any_horizontal(pl.col(ORIGIN).is_between(*span, closed="left") for span in refused)
             frames = {state: frame.filter(~unwanted) for state, frame in frames.items()}
-        return {state: frame.drop(ORIGIN) for state, frame in frames.items() if frame.height}, gaps
+        for frame in frames.values():
+            frame.drop_in_place(ORIGIN)
+        return {state: frame for state, frame in frames.items() if frame.height}, gaps
