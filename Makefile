@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 PORT ?= 9092
+# Much of a test with workers is waiting, so more processes than cores still help.
+JOBS ?= 3
 BIN := $(VENV)/bin
 
 .PHONY: help demo test lint broker fleet bench chaos lock
@@ -13,7 +15,7 @@ demo: $(VENV)/demo.installed ## features for 336,776 real flights; needs only Py
 	$(BIN)/python -m examples.flights.demo
 
 test: $(VENV)/dev.installed ## the tests, on a real Kafka where Java and Maven are installed (ARGS= goes to pytest)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist worksteal $(ARGS)
 
 lint: $(VENV)/dev.installed ## ruff, mypy and import-linter
 	$(BIN)/ruff check

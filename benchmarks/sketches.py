@@ -21,7 +21,7 @@ from muntin.state.families.base import Batch
 from muntin.state.items import panes
 from muntin.state.keys import Keys
 from muntin.state.layout import arrange, family_of
-from muntin.state.ragged import Ragged, concat
+from muntin.state.words.ragged import Ragged, concat
 
 SIZES = [size * 10**power for power in range(7) for size in (1, 3)] + [10**7]
 RANKS = [0.01, 0.5, 0.9, 0.99]

@@ -109,7 +109,7 @@ def test_a_new_feature_needs_history_only_as_far_back_as_it_reaches_but_up_to_th
 KILLED = """
 import os, signal, sys
 from muntin.embedded import replay
-from muntin.state.loads import Load
+from muntin.state.engine.loads import Load
 from tests.replay.ledgers import events, pipeline
 
 def add_then_die(load, *part, add=Load.add):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from muntin import cli
 from muntin.agents.replay_orders import Attempt
-from muntin.state.loads import Load
+from muntin.state.engine.loads import Load
 from muntin.topics.history.channel import Channel
 from muntin.topics.history.messages import Install
 from tests.fleet import faulty

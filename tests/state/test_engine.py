@@ -9,10 +9,12 @@ import pytest
 from muntin.columns import key_column
 from muntin.errors import StateError, TooEarlyError
 from muntin.features.measures import Span
-from muntin.state import forecast, hashing, layout, runs, snapshots
-from muntin.state.engine import PageCache
-from muntin.state.pages import paginate
+from muntin.state import forecast, layout
+from muntin.state.engine import PageCache, snapshots
+from muntin.state.runs import run
+from muntin.state.runs.pages import paginate
 from muntin.state.storage import MemoryStorage, RocksStorage
+from muntin.state.words import hashing
 from tests.state.support import DAY, HOUR, MINUTE, SECOND, Host, batch, exact, keys_of, measure, spec_of, stepped
 
 COUNT, SUM = measure("count", span=exact(DAY)), measure("sum", "v", exact(DAY))
@@ -30,9 +32,9 @@ def test_a_busy_entity_is_read_from_a_few_pages():
 
 
 def test_an_entity_too_large_for_one_step_is_merged_in_slices_of_time(monkeypatch):
-    monkeypatch.setattr("muntin.state.scans._STEP", 4096)
+    monkeypatch.setattr("muntin.state.runs.scans._STEP", 4096)
     sizes = []
-    monkeypatch.setattr(runs, "paginate", lambda table, *rest: sizes.append(len(table.items)) or paginate(table, *rest))
+    monkeypatch.setattr(run, "paginate", lambda table, *rest: sizes.append(len(table.items)) or paginate(table, *rest))
     host, rng = Host(COUNT, SUM, measure("count", span=exact(DAY), per="s")), np.random.default_rng(5)
     times, keys = rng.permutation(240_000), np.where(np.arange(240_000) % 100, "hot", "cold")
     for part in np.split(np.arange(240_000), 4):
@@ -47,7 +49,7 @@ def test_an_entity_too_large_for_one_step_is_merged_in_slices_of_time(monkeypatc
 
 
 def test_a_batch_taken_in_slices_counts_each_id_once(monkeypatch):
-    monkeypatch.setattr("muntin.state.ingest._SLICE", 70)
+    monkeypatch.setattr("muntin.state.engine.ingest._SLICE", 70)
     ids = np.arange(1000) % 600
     events = batch([f"k{i % 3}" for i in ids], ids, id=ids, v=ids)
     assert Host(COUNT, SUM, ids=True).ingest(events).ingest(events).read("k1", HOUR) == [200, sum(range(1, 600, 3))]
@@ -132,7 +134,7 @@ class Failing(MemoryStorage):
 
 
 def test_a_crash_at_any_write_leaves_the_last_checkpoint_and_no_litter(monkeypatch):
-    monkeypatch.setattr("muntin.state.blobs._WRITE", 30_000)
+    monkeypatch.setattr("muntin.state.runs.blobs._WRITE", 30_000)
     events, writes, finished = batch([f"k{i}" for i in range(1000)], range(1000)), 0, False
     while not finished:
         storage, writes = Failing(writes), writes + 1

@@ -8,9 +8,9 @@ import pytest
 from aiokafka.partitioner import murmur2
 
 from muntin.columns import DTYPES
-from muntin.state import hashing
-from muntin.state.encoding import decode, encode
 from muntin.state.keys import Keys, in_order
+from muntin.state.words import hashing
+from muntin.state.words.encoding import decode, encode
 
 TEXTS = [
     "",

@@ -21,10 +21,9 @@ from muntin.errors import StateError, UnavailableError
 from muntin.planner.plan import Publication
 from muntin.serving import metrics
 from muntin.serving.wire import to_json
-from muntin.state import snapshots
-from muntin.state.engine import now_us
-from muntin.state.jit import Ints
+from muntin.state.engine import now_us, snapshots
 from muntin.state.keys import Keys
+from muntin.state.words.jit import Ints
 from muntin.topics import outputs
 from muntin.topics.cluster import PATIENCE
 from muntin.topics.envelope import seal

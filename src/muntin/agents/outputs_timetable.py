@@ -9,8 +9,8 @@ from muntin.features.measures import Measure, Span
 from muntin.state.edges import DAY, Edges
 from muntin.state.engine import Engine
 from muntin.state.items import FAR
-from muntin.state.jit import Ints, Mask
 from muntin.state.keys import Keys
+from muntin.state.words.jit import Ints, Mask
 
 NEVER = FAR
 _DUE = "__due"

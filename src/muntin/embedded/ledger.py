@@ -14,9 +14,9 @@ from msgspec import Struct
 from muntin.columns import TIME
 from muntin.errors import StateError
 from muntin.replay.history import Extent
-from muntin.state.encoding import encode, present
-from muntin.state.hashing import hashes
 from muntin.state.threads import in_parallel
+from muntin.state.words.encoding import encode, present
+from muntin.state.words.hashing import hashes
 
 VERSION = 1
 MAX_STRETCHES = 256

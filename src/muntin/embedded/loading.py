@@ -3,7 +3,7 @@
 from muntin.progress import Task
 from muntin.replay.buckets import Buckets
 from muntin.replay.shelf import Shelf
-from muntin.state.loads import Load
+from muntin.state.engine.loads import Load
 
 
 def stage(load: Load, buckets: Buckets, shelf: Shelf, size: int) -> None:

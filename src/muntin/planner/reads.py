@@ -23,7 +23,7 @@ from muntin.errors import InputError
 from muntin.features.measures import Measure
 from muntin.inputs import convert
 from muntin.planner.plan import Feature
-from muntin.state import shards
+from muntin.state.engine import shards
 from muntin.state.keys import Keys
 from muntin.state.results import Column
 from muntin.state.spec import StateSpec

@@ -10,14 +10,14 @@ import polars as pl
 from muntin.columns import DTYPES, ID, TIME
 from muntin.features.measures import Aggregate
 from muntin.state import sizing
-from muntin.state.encoding import with_nulls
 from muntin.state.families import estimates
 from muntin.state.families.base import Batch, Input, Lane
 from muntin.state.families.sketches import Sketch, bucket_values
-from muntin.state.jit import Floats, Ints, Mask
 from muntin.state.keys import inverse
-from muntin.state.ragged import bounds_of
 from muntin.state.results import Column, floats, lists, structs
+from muntin.state.words.encoding import with_nulls
+from muntin.state.words.jit import Floats, Ints, Mask
+from muntin.state.words.ragged import bounds_of
 
 
 class Asked(NamedTuple):

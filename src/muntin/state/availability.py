@@ -11,9 +11,9 @@ import numpy as np
 
 from muntin.state import items as item
 from muntin.state.families.base import Family
-from muntin.state.jit import Ints, kernel, zeros
-from muntin.state.ragged import Ragged, bounds_of, concat, spread
 from muntin.state.reading import Selection
+from muntin.state.words.jit import Ints, kernel, zeros
+from muntin.state.words.ragged import Ragged, bounds_of, concat, spread
 
 _PART = 1 << 20
 """About how many words are handed on at a time."""

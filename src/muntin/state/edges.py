@@ -11,7 +11,7 @@ import numpy as np
 
 from muntin.features.measures import Span
 from muntin.state.items import FAR
-from muntin.state.jit import Ints, brief_kernel, kernel, let_go, take_back
+from muntin.state.words.jit import Ints, brief_kernel, kernel, let_go, take_back
 
 DAY = 86_400_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

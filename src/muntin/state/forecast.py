@@ -8,7 +8,7 @@ from muntin.state.families import lists, sketches, tallies
 from muntin.state.families.base import Input
 from muntin.state.items import FAR, PANE_HEADER
 from muntin.state.layout import Series, arrange, family_of, id_series
-from muntin.state.pages import ENTRY_HEADER
+from muntin.state.runs.pages import ENTRY_HEADER
 from muntin.state.spec import StateSpec
 
 _TEXT = 2

@@ -8,8 +8,8 @@ LINK  head, size, last time, page                    points to them, where an ac
 Nodes and links exist only inside runs. Families see rows and panes.
 """
 
-from muntin.state.jit import Ints
-from muntin.state.ragged import Ragged, beside, of_columns
+from muntin.state.words.jit import Ints
+from muntin.state.words.ragged import Ragged, beside, of_columns
 
 ROW, PANE, NODE, LINK = range(4)
 PANE_HEADER = 2

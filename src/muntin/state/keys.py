@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 
 from muntin.columns import DTYPES
-from muntin.state import hashing
-from muntin.state.encoding import decode, encode, encode_values
-from muntin.state.jit import Ints, brief_kernel, empty, let_go, take_back, zeros
-from muntin.state.ragged import Ragged, beside, blank
 from muntin.state.spec import StateSpec
+from muntin.state.words import hashing
+from muntin.state.words.encoding import decode, encode, encode_values
+from muntin.state.words.jit import Ints, brief_kernel, empty, let_go, take_back, zeros
+from muntin.state.words.ragged import Ragged, beside, blank
 
 _FEW = 96
 """Up to this many times are sorted by insertion."""

@@ -15,14 +15,14 @@ from muntin.state import items as item
 from muntin.state import results
 from muntin.state.aggregates import Asked, Definition, define
 from muntin.state.edges import Edges, trim_to_sessions
-from muntin.state.encoding import decode
 from muntin.state.families.base import Family, Input
-from muntin.state.jit import Ints, zeros
 from muntin.state.keys import Keys, in_order, inverse
 from muntin.state.layout import Series, family_of, find, session_clock
-from muntin.state.ragged import Ragged
 from muntin.state.results import Column
 from muntin.state.spec import StateSpec
+from muntin.state.words.encoding import decode
+from muntin.state.words.jit import Ints, zeros
+from muntin.state.words.ragged import Ragged
 
 NO_PROBES: Mapping[str, pl.Series] = MappingProxyType({})
 

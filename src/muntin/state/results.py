@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from muntin.state.encoding import with_nulls
-from muntin.state.jit import Ints, Mask
+from muntin.state.words.encoding import with_nulls
+from muntin.state.words.jit import Ints, Mask
 
 
 @dataclass(slots=True)

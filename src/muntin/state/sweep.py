@@ -11,17 +11,17 @@ from muntin.columns import AVAILABLE, ID
 from muntin.features.measures import Measure, Span
 from muntin.state import availability
 from muntin.state.families.base import Batch
-from muntin.state.hashing import Directory
 from muntin.state.items import FAR, times_of
-from muntin.state.jit import Ints, kernel, step
 from muntin.state.keys import Keys, inverse
 from muntin.state.layout import Series, arrange, family_of
-from muntin.state.ragged import Ragged, cut, of_columns
 from muntin.state.reading import NO_PROBES, Queries, Reading, Selection
 from muntin.state.results import Column, concat
 from muntin.state.spec import StateSpec
 from muntin.state.tables import Sorted, identities, repeats
 from muntin.state.threads import in_parallel
+from muntin.state.words.hashing import Directory
+from muntin.state.words.jit import Ints, kernel, step
+from muntin.state.words.ragged import Ragged, cut, of_columns
 
 _CHUNK = 1 << 16
 _PART = 1 << 17

@@ -6,13 +6,13 @@ import numpy as np
 
 from muntin.columns import ID
 from muntin.state import items as item
-from muntin.state.encoding import present
 from muntin.state.families.base import Batch, Condition, Family, Input
 from muntin.state.items import FAR
-from muntin.state.jit import Ints, Mask, brief_kernel, empty, let_go, step, take_back
 from muntin.state.keys import Keys, in_order
 from muntin.state.layout import Series
-from muntin.state.ragged import Ragged, beside, bounds_of, concat, of_columns, spread
+from muntin.state.words.encoding import present
+from muntin.state.words.jit import Ints, Mask, brief_kernel, empty, let_go, step, take_back
+from muntin.state.words.ragged import Ragged, beside, bounds_of, concat, of_columns, spread
 
 
 class Table(NamedTuple):

@@ -6,7 +6,8 @@ from typing import TypeVar
 
 import polars as pl
 
-_Part, _Result = TypeVar("_Part"), TypeVar("_Result")
+_Part = TypeVar("_Part")
+_Result = TypeVar("_Result")
 
 
 def in_parallel(function: Callable[[_Part], _Result], parts: Iterable[_Part]) -> list[_Result]:

@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from muntin.columns import TIME
 from muntin.errors import MuntinError
+from muntin.state.engine.shards import scatter
 from muntin.state.keys import Keys
-from muntin.state.shards import scatter
 from muntin.state.spec import StateSpec
 from muntin.topics.envelope import bytes_frame, unseal
 

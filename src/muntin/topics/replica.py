@@ -14,8 +14,7 @@ from muntin.errors import InputError, StateError, UnavailableError, nearest
 from muntin.planner import Pipeline, build
 from muntin.planner.reads import Answer, Lookup, Reader, Row, feature_names
 from muntin.serving.client.calls import Rows
-from muntin.state import snapshots
-from muntin.state.engine import now_us
+from muntin.state.engine import now_us, snapshots
 from muntin.topics import outputs
 from muntin.topics.cluster import Cluster, positions, take
 from muntin.topics.envelope import unseal

@@ -8,9 +8,9 @@ import polars as pl
 from msgspec import Struct
 
 from muntin.columns import TIME
-from muntin.state.encoding import encode, numbers, present
-from muntin.state.jit import Ints, Mask, step
-from muntin.state.ragged import Ragged, beside, blank
+from muntin.state.words.encoding import encode, numbers, present
+from muntin.state.words.jit import Ints, Mask, step
+from muntin.state.words.ragged import Ragged, beside, blank
 
 
 class Input(NamedTuple):

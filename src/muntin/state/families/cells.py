@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from muntin.state.jit import Ints, as_float, as_word, empty, kernel, step, zeros
+from muntin.state.words.jit import Ints, as_float, as_word, empty, kernel, step, zeros
 
 ADD, MAX, OR = range(3)
 """ADD is on floats that are never negative, so their bits compare as they do."""

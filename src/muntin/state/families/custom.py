@@ -10,11 +10,11 @@ from muntin.columns import DTYPES
 from muntin.errors import MuntinError
 from muntin.features.measures import Custom
 from muntin.state import items as item
-from muntin.state.encoding import decode, encode
 from muntin.state.families.base import Batch, Lane, stretch_end
 from muntin.state.items import PANE_HEADER
-from muntin.state.jit import Ints
-from muntin.state.ragged import Ragged
+from muntin.state.words.encoding import decode, encode
+from muntin.state.words.jit import Ints
+from muntin.state.words.ragged import Ragged
 
 
 class Folded:

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import polars as pl
 
-from muntin.state.encoding import decode
 from muntin.state.families.base import Lane
 from muntin.state.items import PANE_HEADER
-from muntin.state.jit import Ints, empty, kernel, step
-from muntin.state.ragged import Ragged, beside, cut, of_columns
+from muntin.state.words.encoding import decode
+from muntin.state.words.jit import Ints, empty, kernel, step
+from muntin.state.words.ragged import Ragged, beside, cut, of_columns
 
 
 class Entries(NamedTuple):

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from muntin.state.families.cells import Sliding, Windows, move, value_of
-from muntin.state.jit import Floats, Ints, as_float, count_ones, empty, kernel, step, variable, zeros
-from muntin.state.ragged import bounds_of
+from muntin.state.words.jit import Floats, Ints, as_float, count_ones, empty, kernel, step, variable, zeros
+from muntin.state.words.ragged import bounds_of
 
 _BLOCK = 5
 """Bucket counts are also totalled in blocks of 2 ** _BLOCK."""

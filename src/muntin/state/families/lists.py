@@ -6,13 +6,13 @@ An entry's words are its place in that order, so one comparison serves them all.
 import numpy as np
 import polars as pl
 
-from muntin.state import hashing
 from muntin.state import items as item
 from muntin.state.families.base import Batch, Lane, stretch_end
 from muntin.state.families.entries import Entries, entries, entry_size
 from muntin.state.items import PANE_HEADER
-from muntin.state.jit import Ints, empty, kernel, step, variable, zeros
-from muntin.state.ragged import Ragged, beside, blank, bounds_of, compare, of_columns, spread
+from muntin.state.words import hashing
+from muntin.state.words.jit import Ints, empty, kernel, step, variable, zeros
+from muntin.state.words.ragged import Ragged, beside, blank, bounds_of, compare, of_columns, spread
 
 _DIRECTIONS = {"first": 1, "last": -1, "smallest": 1, "largest": -1, "sample": 1}
 OPS = frozenset(_DIRECTIONS)

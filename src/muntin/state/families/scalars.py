@@ -10,7 +10,7 @@ import numpy as np
 from muntin.state import items as item
 from muntin.state.families.base import Batch, Lane, stretch_end
 from muntin.state.items import FAR, PANE_HEADER, ROW
-from muntin.state.jit import (
+from muntin.state.words.jit import (
     Ints,
     as_float,
     as_word,
@@ -23,7 +23,7 @@ from muntin.state.jit import (
     variable,
     zeros,
 )
-from muntin.state.ragged import Ragged
+from muntin.state.words.ragged import Ragged
 
 _COUNT, _FLOAT_SUM, _FLOAT_MIN, _FLOAT_MAX, _INT_MIN, _INT_MAX, _INT_SUM, _DECAYED, _MOMENTS = range(9)
 _INFINITY = int(np.float64("inf").view(np.int64))

@@ -8,14 +8,14 @@ import math
 
 import numpy as np
 
-from muntin.state import hashing
 from muntin.state import items as item
 from muntin.state.families import cells
 from muntin.state.families.base import Batch, Lane
-from muntin.state.hashing import scramble
 from muntin.state.items import PANE_HEADER, ROW
-from muntin.state.jit import Floats, Ints, empty, kernel, leading_zeros, plus, shift_right, step, zeros
-from muntin.state.ragged import Ragged, bounds_of
+from muntin.state.words import hashing
+from muntin.state.words.hashing import scramble
+from muntin.state.words.jit import Floats, Ints, empty, kernel, leading_zeros, plus, shift_right, step, zeros
+from muntin.state.words.ragged import Ragged, bounds_of
 
 _REGISTERS, _COUNTERS, _BITS, _BUCKETS = range(4)
 _KINDS = {

@@ -6,14 +6,14 @@ the weight seen while it was kept, which is reported: at least the credit, and a
 
 import numpy as np
 
-from muntin.state import hashing
 from muntin.state import items as item
 from muntin.state.families import cells
 from muntin.state.families.base import Batch, Lane
 from muntin.state.families.entries import Entries, entries
 from muntin.state.items import PANE_HEADER
-from muntin.state.jit import Ints
-from muntin.state.ragged import Ragged, blank, bounds_of, of_columns
+from muntin.state.words import hashing
+from muntin.state.words.jit import Ints
+from muntin.state.words.ragged import Ragged, blank, bounds_of, of_columns
 
 OPS = frozenset({"set", "tally"})
 _CREDIT, _SEEN = 1, 2

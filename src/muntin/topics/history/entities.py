@@ -14,8 +14,7 @@ from muntin.features.measures import Measure
 from muntin.planner import Plan
 from muntin.replay.shelf import Shelf
 from muntin.replay.sweeps import ROW
-from muntin.state import shards
-from muntin.state.engine import now_us
+from muntin.state.engine import now_us, shards
 from muntin.state.keys import Keys
 from muntin.state.results import Column
 from muntin.topics.batches import split

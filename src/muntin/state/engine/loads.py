@@ -7,10 +7,10 @@ from typing import Any
 import polars as pl
 
 from muntin.errors import StateError
-from muntin.state.ingest import Arrivals, Seen
+from muntin.state.engine.ingest import Arrivals, Seen
+from muntin.state.engine.stock import Specs, Stock
+from muntin.state.engine.vault import Staged, Vault
 from muntin.state.layout import lane_ids
-from muntin.state.stock import Specs, Stock
-from muntin.state.vault import Staged, Vault
 
 
 class Load:

@@ -6,16 +6,16 @@ import numpy as np
 import polars as pl
 
 from muntin.columns import ID, TIME
-from muntin.state.encoding import present
-from muntin.state.erasures import Erasures
+from muntin.state.engine.erasures import Erasures
+from muntin.state.engine.shelves import Shelf
 from muntin.state.families.base import Batch
-from muntin.state.jit import Ints, Mask
 from muntin.state.keys import Keys
-from muntin.state.runs import Run
-from muntin.state.shelves import Shelf
+from muntin.state.runs.run import Run
 from muntin.state.spec import StateSpec
 from muntin.state.tables import Sorted, Table, identities, repeats
 from muntin.state.threads import in_parallel
+from muntin.state.words.encoding import present
+from muntin.state.words.jit import Ints, Mask
 
 Seen = Callable[[Shelf, Keys, Ints], Mask]
 """Whether a shelf has an item for each key at its time."""
@@ -38,7 +38,7 @@ class Arrivals:
     ) -> None:
         self._spec, self._frame, self._erased, times = spec, frame, erased, frame[TIME].to_numpy()
         self._shelves = [shelf for shelf in shelves if shelf.series.live]
-        self.newest, self.late, self.duplicates = int(times.max()), np.count_nonzero(times < frontier), 0
+        self.newest, self.late, self.duplicates = int(times.max()), int((times < frontier).sum()), 0
         memories = (shelf for shelf in shelves if shelf.series.ids and shelf.series.ids.type == spec.types.get(ID))
         self._memory = next(memories, None) if ID in frame.columns else None
         if self._memory:
@@ -47,7 +47,7 @@ class Arrivals:
             repeated = repeats(batch, ids)
             rows = np.flatnonzero(present(frame[ID]) & (times >= frontier) & ~repeated)
             repeated[rows] = seen(self._memory, ids.take(rows), times[rows])
-            self.duplicates = np.count_nonzero(repeated)
+            self.duplicates = int(repeated.sum())
             self._frame = frame.filter(~repeated) if self.duplicates else frame
 
     def runs(self, frontier: int) -> Iterator[tuple[Shelf, list[Run]]]:

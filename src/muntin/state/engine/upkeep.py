@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 
 from muntin.errors import StateError
-from muntin.state.blobs import Outbox
-from muntin.state.jit import Mask
+from muntin.state.engine.shelves import Shelf
+from muntin.state.engine.stock import Stock
+from muntin.state.engine.vault import Vault
 from muntin.state.keys import Keys
 from muntin.state.layout import Series
-from muntin.state.shelves import Shelf
-from muntin.state.stock import Stock
-from muntin.state.vault import Vault
+from muntin.state.runs.blobs import Outbox
+from muntin.state.words.jit import Mask
 
 _READS_END_WITHIN = 60
 

@@ -15,20 +15,21 @@ from msgspec import Struct
 
 from muntin.errors import StateError
 from muntin.features.measures import Measure
-from muntin.state import hashing, walk
-from muntin.state.blobs import seal, unseal
 from muntin.state.edges import Edges
+from muntin.state.engine.shelves import Stored
+from muntin.state.engine.snapshots import answer_from, shelf_of
 from muntin.state.items import FAR
-from muntin.state.jit import Ints, zeros
 from muntin.state.keys import Keys
 from muntin.state.layout import Series
-from muntin.state.ragged import Ragged, beside, bounds_of, of_columns
 from muntin.state.reading import NO_PROBES, Queries, series_for
 from muntin.state.results import Column
-from muntin.state.shelves import Stored
-from muntin.state.snapshots import answer_from, shelf_of
+from muntin.state.runs import walk
+from muntin.state.runs.blobs import seal, unseal
 from muntin.state.spec import StateSpec
 from muntin.state.tables import Table, collate, fold
+from muntin.state.words import hashing
+from muntin.state.words.jit import Ints, zeros
+from muntin.state.words.ragged import Ragged, beside, bounds_of, of_columns
 
 _LABEL = b"partial"
 

@@ -13,8 +13,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from muntin.columns import DTYPES
-from muntin.state.jit import Ints, Mask, brief_kernel, empty, let_go, peek, step, swap_bytes, take_back
-from muntin.state.ragged import Ragged, beside, bounds_of, of_columns
+from muntin.state.words.jit import Ints, Mask, brief_kernel, empty, let_go, peek, step, swap_bytes, take_back
+from muntin.state.words.ragged import Ragged, beside, bounds_of, of_columns
 
 _SIGN = -(1 << 63)
 MORE = 8

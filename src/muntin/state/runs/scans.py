@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from muntin.state import walk
-from muntin.state.blobs import Blobs
 from muntin.state.items import FAR
-from muntin.state.jit import Ints
 from muntin.state.keys import Keys
-from muntin.state.ragged import Ragged
-from muntin.state.runs import Run, address_of, page_key
+from muntin.state.runs import walk
+from muntin.state.runs.blobs import Blobs
+from muntin.state.runs.run import Run, address_of, page_key
+from muntin.state.words.jit import Ints
+from muntin.state.words.ragged import Ragged
 
 _STEP = 1 << 19
 """About how many words a step takes."""

@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 
 from muntin.errors import StateError
-from muntin.state import erasures, manifest, runs
-from muntin.state.blobs import Blobs, Outbox
-from muntin.state.erasures import Erasures
-from muntin.state.manifest import Manifest, Progress
-from muntin.state.runs import PageCache, Run
-from muntin.state.stock import Specs, Stock
+from muntin.state.engine import erasures, manifest
+from muntin.state.engine.erasures import Erasures
+from muntin.state.engine.manifest import Manifest, Progress
+from muntin.state.engine.stock import Specs, Stock
+from muntin.state.runs.blobs import Blobs, Outbox
+from muntin.state.runs.run import ID_SIZE, PREFIX, PageCache, Run
 from muntin.state.storage import Storage
 
 
@@ -69,10 +69,10 @@ class Vault:
         self._retired: list[tuple[weakref.ref[Run], list[bytes]]] = []
 
     def _stored_ids(self) -> Iterator[bytes]:
-        start = runs.PREFIX
-        while key := next(self.blobs.keys(runs.PREFIX, start), None):
-            yield key[len(runs.PREFIX) :][: runs.ID_SIZE]
-            start = key[: len(runs.PREFIX) + runs.ID_SIZE] + b"\xff" * 16
+        start = PREFIX
+        while key := next(self.blobs.keys(PREFIX, start), None):
+            yield key[len(PREFIX) :][:ID_SIZE]
+            start = key[: len(PREFIX) + ID_SIZE] + b"\xff" * 16
 
     def outbox(self) -> Outbox:
         """Pages never go ahead of the first manifest, so its loss cannot be taken for an empty store."""
@@ -105,7 +105,7 @@ class Vault:
         """Delete what a crash left behind, and replaced runs that no read still holds. False if one is still held."""
         with self.lock:
             unread = [entry for entry in self._retired if entry[0]() is None]
-            orphaned = [key for run in self._orphans for key in self.blobs.keys(runs.PREFIX + run)]
+            orphaned = [key for run in self._orphans for key in self.blobs.keys(PREFIX + run)]
             self.blobs.delete(orphaned + [key for _, keys in unread for key in keys])
             self._orphans, self._retired = set(), [entry for entry in self._retired if entry not in unread]
             return not self._retired

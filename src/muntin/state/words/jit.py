@@ -88,8 +88,8 @@ prefetch: Callable[..., Any] = intrinsic(_prefetch)
 """Ask for `words[index]` ahead of its use. Any index is safe."""
 
 
-_save_thread = types.ExternalFunction("PyEval_SaveThread", types.intp())
-_restore_thread = types.ExternalFunction("PyEval_RestoreThread", types.void(types.intp))
+_save_thread: Any = types.ExternalFunction("PyEval_SaveThread", types.intp())
+_restore_thread: Any = types.ExternalFunction("PyEval_RestoreThread", types.void(types.intp))
 
 
 @step

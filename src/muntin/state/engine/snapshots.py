@@ -9,21 +9,23 @@ import polars as pl
 from msgspec import Struct
 
 from muntin.features.measures import Measure
-from muntin.state import results, runs, walk
-from muntin.state.blobs import Blobs, seal, unseal
+from muntin.state import results
 from muntin.state.edges import possible_edges
+from muntin.state.engine.shelves import Shelf, Stored
 from muntin.state.families.base import Family
 from muntin.state.items import FAR
-from muntin.state.jit import Ints, zeros
 from muntin.state.keys import Keys, in_order, inverse
 from muntin.state.layout import Series, arrange, family_of
-from muntin.state.ragged import Ragged, beside, blank, bounds_of, of_columns, spread
 from muntin.state.reading import NO_PROBES, Queries, Reading, check_frontier
 from muntin.state.results import Column
-from muntin.state.shelves import Shelf, Stored
+from muntin.state.runs import walk
+from muntin.state.runs.blobs import Blobs, seal, unseal
+from muntin.state.runs.run import PageCache, build_run
 from muntin.state.spec import StateSpec
 from muntin.state.storage import MemoryStorage
 from muntin.state.tables import Table, collate, fold
+from muntin.state.words.jit import Ints, zeros
+from muntin.state.words.ragged import Ragged, beside, blank, bounds_of, of_columns, spread
 
 _LABEL = b"snapshot"
 _reading = lru_cache(maxsize=256)(Reading)
@@ -97,7 +99,7 @@ def _open(spec: StateSpec, blob: bytes | None) -> tuple[int, list[Shelf]]:
 def shelf_of(spec: StateSpec, series: Series, table: Table) -> Shelf:
     """A shelf in memory, for a table that came from another process."""
     family = _family(spec, series)
-    run = runs.build([table], family, None)
+    run = build_run([table], family, None)
     return Shelf(b"", spec.id, series, family, (), (), (run,) if run else ())
 
 
@@ -115,7 +117,7 @@ def answer_from(
 ) -> list[Column]:
     """Read shelves that are wholly in memory."""
     reading = _reading(spec, tuple(shelf.series for shelf in shelves), tuple(measures))
-    return reading.answer(Stored(shelves, queries, Blobs(MemoryStorage()), runs.PageCache()), queries, probes)
+    return reading.answer(Stored(shelves, queries, Blobs(MemoryStorage()), PageCache()), queries, probes)
 
 
 def read(

@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from muntin.state.blobs import Blobs
 from muntin.state.layout import Series
-from muntin.state.runs import RunInfo
+from muntin.state.runs.blobs import Blobs
+from muntin.state.runs.run import RunInfo
 
 KEY = b"manifest"
 

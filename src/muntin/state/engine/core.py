@@ -11,22 +11,21 @@ import numpy as np
 import polars as pl
 
 from muntin.features.measures import Measure
-from muntin.state import layout, shards, snapshots, upkeep
-from muntin.state.ingest import Arrivals
+from muntin.state import layout
+from muntin.state.engine import shards, snapshots, upkeep
+from muntin.state.engine.ingest import Arrivals
+from muntin.state.engine.loads import Load
+from muntin.state.engine.shelves import Shelf, Stored, crowded
+from muntin.state.engine.vault import Vault
 from muntin.state.items import FAR
-from muntin.state.jit import Ints, Mask
 from muntin.state.keys import Keys
-from muntin.state.loads import Load
 from muntin.state.reading import NO_PROBES, Queries, Reading, check_frontier
 from muntin.state.results import Column
-from muntin.state.runs import PageCache, Run
-from muntin.state.scans import hash_ranges, scan
-from muntin.state.shelves import Shelf, Stored, crowded
+from muntin.state.runs.run import PageCache, Run
+from muntin.state.runs.scans import hash_ranges, scan
 from muntin.state.spec import StateSpec
 from muntin.state.storage import Storage
-from muntin.state.vault import Vault
-
-__all__ = ["Engine", "PageCache", "Stats", "now_us"]
+from muntin.state.words.jit import Ints, Mask
 
 
 def now_us() -> int:

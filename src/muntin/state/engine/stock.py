@@ -7,12 +7,12 @@ from functools import cached_property
 from msgspec import structs
 
 from muntin.state import layout
-from muntin.state.blobs import Blobs
+from muntin.state.engine.manifest import Progress, ShelfInfo
+from muntin.state.engine.shelves import Shelf
 from muntin.state.items import FAR
 from muntin.state.layout import Series, family_of
-from muntin.state.manifest import Progress, ShelfInfo
-from muntin.state.runs import Run, new_id
-from muntin.state.shelves import Shelf
+from muntin.state.runs.blobs import Blobs
+from muntin.state.runs.run import Run, new_id
 from muntin.state.spec import StateSpec
 
 Specs = Mapping[str, StateSpec]

@@ -8,10 +8,10 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from muntin.state.blobs import Blobs
-from muntin.state.jit import Ints, Mask
 from muntin.state.keys import Keys
+from muntin.state.runs.blobs import Blobs
 from muntin.state.spec import StateSpec
+from muntin.state.words.jit import Ints, Mask
 
 KEY = b"erasures"
 

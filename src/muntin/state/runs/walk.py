@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from muntin.state.items import LINK, NODE, NODE_HEADER, PANE, PANE_HEADER, ROW
-from muntin.state.jit import Ints, brief_kernel, empty, kernel, peek, step, variable, zeros
-from muntin.state.pages import ENTRY_HEADER
-from muntin.state.ragged import Ragged
+from muntin.state.runs.pages import ENTRY_HEADER
+from muntin.state.words.jit import Ints, brief_kernel, empty, kernel, peek, step, variable, zeros
+from muntin.state.words.ragged import Ragged
 
 SUMMARIES, BASE = 0, -1
 """A walk's `detail`: nodes stand in for what they cover, or every row and pane is copied. A positive detail gives bare

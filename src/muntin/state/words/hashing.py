@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from muntin.state.encoding import MORE, text_byte, text_size
-from muntin.state.jit import (
+from muntin.state.words.encoding import MORE, text_byte, text_size
+from muntin.state.words.jit import (
     Ints,
     Mask,
     brief_kernel,
@@ -19,7 +19,7 @@ from muntin.state.jit import (
     variable,
     zeros,
 )
-from muntin.state.ragged import Ragged, compare
+from muntin.state.words.ragged import Ragged, compare
 
 SEED = 0x6D756E74
 

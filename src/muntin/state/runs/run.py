@@ -11,13 +11,13 @@ import numpy as np
 from msgspec import Struct
 
 from muntin.state import items as item
-from muntin.state.blobs import Blobs, Outbox, part_keys
 from muntin.state.families.base import Family
 from muntin.state.items import FAR
-from muntin.state.jit import Ints
-from muntin.state.pages import paginate
-from muntin.state.ragged import Ragged, concat
+from muntin.state.runs.blobs import Blobs, Outbox, part_keys
+from muntin.state.runs.pages import paginate
 from muntin.state.tables import Table
+from muntin.state.words.jit import Ints
+from muntin.state.words.ragged import Ragged, concat
 
 PREFIX = b"r"
 ID_SIZE = 12
@@ -68,7 +68,7 @@ def page_key(run: bytes, page: int) -> bytes:
     return b"%b%bp%b" % (PREFIX, run, page.to_bytes(4))
 
 
-def build(tables: Iterable[Table], family: Family, outbox: Outbox | None) -> Run | None:
+def build_run(tables: Iterable[Table], family: Family, outbox: Outbox | None) -> Run | None:
     """A run of tables that follow each other in hash order: in memory, or else sent to the outbox."""
     run, count, oldest, newest = new_id(), 0, FAR, -FAR
     held, columns = [], []
@@ -93,7 +93,7 @@ def build(tables: Iterable[Table], family: Family, outbox: Outbox | None) -> Run
     return Run(RunInfo(run, int(sizes.sum()), oldest, newest), index, concat(held) if held else None)
 
 
-def save(run: Run, outbox: Outbox) -> Run:
+def save_run(run: Run, outbox: Outbox) -> Run:
     """Send a run that is in memory to the outbox as it is."""
     assert run.memory is not None
     info = RunInfo(new_id(), run.info.words, run.info.oldest, run.info.newest)

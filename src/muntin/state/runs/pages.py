@@ -12,9 +12,9 @@ import numpy as np
 from muntin.state import items as item
 from muntin.state.families.base import Family
 from muntin.state.items import LINK, NODE, NODE_HEADER
-from muntin.state.jit import Ints, brief_kernel, empty
-from muntin.state.ragged import Ragged, beside, concat, cut, of_columns, spread
 from muntin.state.tables import Table
+from muntin.state.words.jit import Ints, brief_kernel, empty
+from muntin.state.words.ragged import Ragged, beside, concat, cut, of_columns, spread
 
 ENTRY_HEADER = 2
 

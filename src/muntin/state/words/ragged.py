@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from muntin.state.jit import Ints, Mask, brief_kernel, empty, let_go, step, take_back
+from muntin.state.words.jit import Ints, Mask, brief_kernel, empty, let_go, step, take_back
 
 
 @dataclass(slots=True)

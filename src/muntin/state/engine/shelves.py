@@ -8,21 +8,22 @@ from functools import cached_property
 import numpy as np
 
 from muntin.features.measures import Span
-from muntin.state import hashing, runs, walk
 from muntin.state import items as item
-from muntin.state.blobs import Blobs, Outbox
 from muntin.state.edges import possible_edges, reach
 from muntin.state.families.base import Family, Lane
 from muntin.state.items import FAR
-from muntin.state.jit import Ints, Mask, zeros
 from muntin.state.keys import Keys, in_order
 from muntin.state.layout import Series
-from muntin.state.ragged import beside, of_columns, spread
 from muntin.state.reading import Queries, Selection
-from muntin.state.runs import PageCache, Run
-from muntin.state.scans import hash_ranges, scan
+from muntin.state.runs import walk
+from muntin.state.runs.blobs import Blobs, Outbox
+from muntin.state.runs.run import PageCache, Run, build_run, save_run
+from muntin.state.runs.scans import hash_ranges, scan
+from muntin.state.runs.walk import Output
 from muntin.state.tables import Table, collate, fold
-from muntin.state.walk import Output
+from muntin.state.words import hashing
+from muntin.state.words.jit import Ints, Mask, zeros
+from muntin.state.words.ragged import beside, of_columns, spread
 
 FAN_IN = 6
 """Runs are merged when this many have about the same size. More means less rewriting, and more runs to read."""
@@ -50,11 +51,11 @@ class Shelf:
         return np.array([run.described for run in self.runs], np.int64).reshape(-1, 6)
 
     def build(self, table: Table, frontier: int) -> Run | None:
-        return runs.build([fold(table, self.family, possible_edges(self.series.spans, frontier))], self.family, None)
+        return build_run([fold(table, self.family, possible_edges(self.series.spans, frontier))], self.family, None)
 
     def save(self, held: Sequence[Run], frontier: int, blobs: Blobs, outbox: Outbox) -> Run | None:
         """Send some runs that are in memory to the outbox, as one."""
-        return runs.save(held[0], outbox) if len(held) == 1 else self.merge(held, frontier, blobs, outbox)
+        return save_run(held[0], outbox) if len(held) == 1 else self.merge(held, frontier, blobs, outbox)
 
     def merge(
         self,
@@ -74,7 +75,7 @@ class Shelf:
                     table = collate(*found, under_entities=self.series.per is not None)
                     yield fold(table.only(keep(table.keys)) if keep else table, self.family, edges)
 
-        return runs.build(tables(), self.family, outbox)
+        return build_run(tables(), self.family, outbox)
 
     def due(self, frontier: int) -> list[Run]:
         """The saved runs to merge next: those that have half expired, or else a crowded tier."""
