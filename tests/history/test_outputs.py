@@ -10,6 +10,7 @@ import muntin as mt
 from muntin.state.keys import Keys
 from muntin.topics.cluster import Cluster
 from muntin.topics.envelope import bytes_frame
+from muntin.topics.groups import has_members
 from muntin.topics.history.messages import Past, read_message
 from muntin.topics.settings import Broker
 from scripts.local import wait_until
@@ -188,7 +189,7 @@ def test_an_erased_user_leaves_state_outputs_disk_and_changelog_and_no_replay_br
 
     worker.stop()
     cluster = Cluster(Broker(fleet.broker))
-    wait_until(lambda: not cluster.members(f"muntin.{fleet.name}.g2"), "the worker to have left its group")
+    wait_until(lambda: not has_members(cluster.broker, f"muntin.{fleet.name}.g2"), "the worker to have left its group")
     assert "until a worker starts" in muntin("erase", fleet.file, "user=kept", "--broker", fleet.broker)
     fleet.start(state=worker.state)
     assert fleet.get([{"user": "kept", "item": 7}], ["clicks_1d", "again_1d"]) == [{"clicks_1d": 0, "again_1d": 0}]

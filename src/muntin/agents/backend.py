@@ -10,6 +10,7 @@ from muntin.agents.dimensions import Dimensions
 from muntin.agents.host import Host
 from muntin.errors import InputError, UnavailableError
 from muntin.serving.backend import Partition, Shard
+from muntin.topics import groups
 from muntin.topics.posted import Poster
 
 if TYPE_CHECKING:
@@ -89,15 +90,21 @@ class FleetBackend:
             time.sleep(0.1)
 
     def _follow_owners(self) -> None:
-        host = self._host
-        pools = {host.pool, *(self.plan.pools.get(state, "") for state in self.plan.states)}
         while True:
             with suppress(UnavailableError):
+                asyncio.run(self._poll_owners())
+            time.sleep(_POLL)
+
+    async def _poll_owners(self) -> None:
+        host, generation = self._host, self._host.generation
+        pools = {host.pool, *(self.plan.pools.get(state, "") for state in self.plan.states)}
+        async with groups.connected(host.cluster.broker) as admin:
+            while True:
                 asked, held = time.monotonic(), host.partitions
                 self._owners = {
-                    pool: host.cluster.owners(host.generation.name(pool), host.generation.topic("batches", pool))
+                    pool: await groups.owners(admin, generation.name(pool), generation.topic("batches", pool))
                     for pool in pools
                 }
                 if all(self._owners[host.pool].get(number) == self._url for number in held):
                     self._confirmed = asked
-            time.sleep(_POLL)
+                await asyncio.sleep(_POLL)

@@ -16,7 +16,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
+from confluent_kafka.admin import ConfigResource, NewTopic, OffsetSpec, ResourceType
 
 from muntin.errors import MuntinError, UnavailableError
 from muntin.topics.settings import LARGEST_MESSAGE, Broker
@@ -28,7 +28,6 @@ log = logging.getLogger(__name__)
 PATIENCE = 30.0
 """Seconds to wait for the cluster before calling it unavailable."""
 
-_GROUP_PATIENCE = 5.0
 _REFUSALS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 _FORBIDDEN = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
 
@@ -44,7 +43,6 @@ class Cluster:
         self.broker = broker
         self._errors: deque[KafkaError] = deque(maxlen=8)
         self._admin = broker.admin(error_cb=self._errors.append)
-        self._group_admin: AdminClient | None = None
 
     def reach(self) -> None:
         """Wait for a first answer, and say why if there is none. A refusal of credentials ends the wait."""
@@ -121,18 +119,6 @@ class Cluster:
             with self._asking(f"delete the topic {topic}"):
                 self._admin.delete_topics([topic], request_timeout=PATIENCE)[topic].result()
 
-    def owners(self, group: str, topic: str) -> dict[int, str]:
-        """The URL of each partition's worker, which is its client id. Empty while the group rebalances."""
-        return {
-            assigned.partition: member.client_id
-            for member in self._members(group)
-            for assigned in member.assignment.topic_partitions
-            if assigned.topic == topic
-        }
-
-    def members(self, group: str) -> int:
-        return len(self._members(group))
-
     def read(self, topic: str, ranges: Mapping[int, tuple[int, int]] | None = None) -> Iterator[list[Message]]:
         """The committed messages in `[start, stop)` of each partition: by default, all that are there now."""
         ranges = self.bounds(topic) if ranges is None else ranges
@@ -155,20 +141,6 @@ class Cluster:
                     deadline = time.monotonic() + PATIENCE
                 elif time.monotonic() > deadline:
                     raise UnavailableError(f"Kafka stopped sending the topic {topic}")
-
-    def _members(self, group: str) -> list[Any]:
-        """After a broker restart, a client may never reach the coordinator again. So one that fails is dropped."""
-        admin, self._group_admin = self._group_admin, None
-        admin = self.broker.admin() if admin is None else admin
-        with self._asking(f"describe the group {group}"):
-            answer = admin.describe_consumer_groups([group], request_timeout=_GROUP_PATIENCE)[group]
-            try:
-                members = answer.result(_GROUP_PATIENCE + 1).members
-            except TimeoutError:
-                raise KafkaException(KafkaError(KafkaError._TIMED_OUT)) from None
-        admin.poll(0)
-        self._group_admin = admin
-        return members
 
     def _offsets(self, topic: str, partitions: Iterable[int], spec: OffsetSpec) -> dict[int, int]:
         asked = {TopicPartition(topic, partition): spec for partition in partitions}

@@ -20,6 +20,7 @@ from muntin.topics.batches import split
 from muntin.topics.cluster import Cluster, Sender, take
 from muntin.topics.envelope import bytes_frame, seal, unseal
 from muntin.topics.generations import Generation
+from muntin.topics.groups import has_members
 from muntin.topics.history.messages import RESULTS_CONFIG, Confirm, Message, Order, Reply, results_topic
 
 Place = tuple[str, int]
@@ -34,7 +35,7 @@ def new_id() -> str:
 
 
 def has_workers(cluster: Cluster, generation: Generation, pool: str = "") -> bool:
-    return cluster.members(generation.name(pool)) > 0
+    return has_members(cluster.broker, generation.name(pool))
 
 
 def sorted_shares(
