@@ -66,6 +66,7 @@ class Partition:
         self._as_of: dict[tuple[str, int], float] = {}
         self._asked: dict[tuple[str, int], float] = {}
         self._saved_at = self._applied_at = time.monotonic()
+        self._save_busy = _SAVE_BUSY * (1 - number / self.generation.partitions / 2)  # not all at the same moment
 
     @cached_property
     def sender(self) -> Sender:
@@ -249,4 +250,4 @@ class Partition:
             return now - self._saved_at > _SAVE_IDLE
         crowded = unsaved > self._host.options.unsaved_bytes / max(1, len(self._host.assigned))
         paused = now - self._applied_at > _TICK
-        return crowded or now - self._saved_at > (_SAVE_QUIET if paused else _SAVE_BUSY)
+        return crowded or now - self._saved_at > (_SAVE_QUIET if paused else self._save_busy)
