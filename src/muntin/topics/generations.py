@@ -18,6 +18,7 @@ from muntin.topics import dead_letters
 from muntin.topics.batches import Offsets
 from muntin.topics.cluster import PATIENCE, Cluster, Sender
 from muntin.topics.envelope import seal, unseal
+from muntin.topics.groups import has_members
 
 if TYPE_CHECKING:
     from muntin.features.streams import Table
@@ -191,7 +192,7 @@ class Registry:
         while not generation.retired:
             generation = self.update(generation, retired=True)
         groups, deadline = {generation.name(pool) for pool in generation.pools.values()}, time.monotonic() + PATIENCE
-        while any(map(self._cluster.members, groups)) and time.monotonic() < deadline:
+        while any(has_members(self._cluster.broker, group) for group in groups) and time.monotonic() < deadline:
             time.sleep(0.1)  # A worker that loses its topics before it has heard would stop with an error.
         self._cluster.delete(generation.topics())
 
