@@ -35,8 +35,8 @@ class Options:
 
     @property
     def inbox_bytes(self) -> int:
-        """For all partitions. Batches wait compressed."""
-        return self._share(1 / 64)
+        """For all partitions."""
+        return self._share(1 / 32)
 
     @property
     def batch_bytes(self) -> int:

@@ -33,8 +33,8 @@ KINDS = ("batches", *(companion.kind for companion in COMPANIONS if companion.ki
 _TICK = 0.25
 _SAVE_BUSY, _SAVE_QUIET, _SAVE_IDLE = 10.0, 1.0, 60.0
 """Seconds between checkpoints: while events come, once they pause, and while only offsets move."""
-_PACE, _PACE_BEHIND, _BEHIND = 0.05, 0.4, 1.5
-"""The least seconds between applies, which is more once the lag is such that only throughput matters."""
+_PACE = 0.05
+"""The least seconds between applies."""
 _BEHIND = 1.5
 """With more lag than this, freshness is lost anyway, and it pays to wait for larger batches."""
 _REWIND_AGAIN = 3.0
@@ -94,9 +94,7 @@ class Partition:
                 began = time.monotonic()
                 behind = self.lag_seconds > _BEHIND
                 self._step(self.inbox.drain(_TICK, self._host.inbox_room / 2 if behind else 0))
-                pace = _PACE_BEHIND if self.lag_seconds > _BEHIND else _PACE
-                while time.monotonic() < began + pace and not self._host.is_crowded(self):
-                    time.sleep(_PACE / 2)
+                time.sleep(0 if behind else max(0.0, began + _PACE - time.monotonic()))
             self.checkpoint()
         except DisownedError as error:
             log.info("%s", error)

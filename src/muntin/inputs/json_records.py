@@ -4,14 +4,15 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache
-from itertools import islice, repeat
+from functools import lru_cache, reduce
+from itertools import chain, repeat
 from operator import attrgetter
 from types import GenericAlias
 from typing import Any
 
 import msgspec
 import numpy as np
+import polars as pl
 
 from muntin.inputs.casts import Values, column_of
 from muntin.inputs.limits import EVENT_BYTES, EVENT_TOO_LARGE
@@ -30,8 +31,8 @@ _WANTED = {"str": "text", "int": "a whole number", "float": "a number", "bool": 
 TOMBSTONE = "the record has no value (a tombstone)"
 
 _CHECKED_TOGETHER = 128
-_DECODED_TOGETHER = 512
-"""No other thread can take the GIL meanwhile."""
+_DECODED_TOGETHER = 1024
+"""Their objects stay in the processor's cache until they are columns, and other threads do not wait long for the GIL."""
 _OBJECTS = msgspec.json.Decoder(dict[str, Any])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 
@@ -41,13 +42,20 @@ def json_piece(shape: Shape, records: Sequence[bytes | None], names: Sequence[st
     types = shape.types | dict.fromkeys(filter(None, (shape.time, shape.available)), "datetime")
     fields = tuple((name, shape.path(name), types[name]) for name in names)
     decode, getters = _decoder(fields)
-    rows, places, faults = _decode(decode, records, fields, first)
-    return Piece({name: _series(getters[name](rows), kind) for name, _, kind in fields}, places, faults)
+    parts: dict[str, list[Values]] = {name: [] for name in names}
+    faults: list[Fault] = []
+    for start in range(0, len(records) or 1, _DECODED_TOGETHER):
+        rows, bad = _decode(decode, records[start : start + _DECODED_TOGETHER], fields, first + start)
+        faults += bad
+        for name, _, kind in fields:
+            parts[name].append(_series(getters[name](rows), kind))
+    return Piece({name: _joined(each) for name, each in parts.items()}, _places(len(records), faults, first), faults)
 
 
 def json_objects(records: Sequence[bytes | None], first: int = 0) -> tuple[list[dict[str, Any]], Places, list[Fault]]:
     """The records whole, for callers that do not know their fields beforehand."""
-    return _decode(_OBJECTS.decode, records, (), first)
+    rows, faults = _decode(_OBJECTS.decode, records, (), first)
+    return rows, _places(len(records), faults, first), faults
 
 
 def array_items(text: bytes) -> list[bytes]:
@@ -96,7 +104,7 @@ def _decoder(fields: tuple[Field, ...]) -> tuple[Callable[[Any], Any], dict[str,
 
 def _decode(
     decode: Callable[[Any], Any], records: Sequence[bytes | None], fields: tuple[Field, ...], first: int
-) -> tuple[list[Any], Places, list[Fault]]:
+) -> tuple[list[Any], list[Fault]]:
     refused = _unreadable(records)
     if refused:
         records = list(records)
@@ -107,7 +115,7 @@ def _decode(
     decoded = map(decode, records)
     while len(rows) + len(faults) < len(records):
         try:
-            rows.extend(islice(decoded, _DECODED_TOGETHER))  # keeps what it took before an error
+            rows.extend(decoded)  # keeps what it took before an error
         except (msgspec.DecodeError, TypeError, RecursionError, UnicodeError) as error:
             index = len(rows) + len(faults)
             record = records[index]
@@ -117,8 +125,12 @@ def _decode(
                 faults.append(Fault(first + index, None, refused[index]))
             else:
                 faults.append(Fault(first + index, *_explain(error, record, fields)))
-    places = np.arange(first, first + len(records), dtype=np.int64)
-    return rows, np.delete(places, [fault.place - first for fault in faults]) if faults else places, faults
+    return rows, faults
+
+
+def _places(count: int, faults: list[Fault], first: int) -> Places:
+    places = np.arange(first, first + count, dtype=np.int64)
+    return np.delete(places, [fault.place - first for fault in faults]) if faults else places
 
 
 def _unreadable(records: Sequence[bytes | None]) -> dict[int, str]:
@@ -185,3 +197,10 @@ def _series(values: list[Any], kind: str) -> Values:
         return column_of(values, kind)
     except (TypeError, OverflowError):
         return values
+
+
+def _joined(parts: list[Values]) -> Values:
+    columns = [part for part in parts if isinstance(part, pl.Series)]
+    if len(columns) < len(parts) or any(column.dtype != columns[0].dtype for column in columns):
+        return list(chain.from_iterable(part.to_list() if isinstance(part, pl.Series) else part for part in parts))
+    return reduce(pl.Series.append, columns).rechunk()

@@ -5,16 +5,19 @@ destination stopped. A partition keeps a mark per source partition with its stat
 and takes nothing that starts beyond it.
 """
 
+from itertools import pairwise
 from typing import cast
 
+import numpy as np
 import polars as pl
 from msgspec import Struct
 
 from muntin.columns import TIME
 from muntin.errors import MuntinError
 from muntin.state.engine.shards import scatter
-from muntin.state.keys import Keys
+from muntin.state.keys import Keys, in_order
 from muntin.state.spec import StateSpec
+from muntin.state.words.jit import zeros
 from muntin.topics.envelope import bytes_frame, unseal
 
 ORIGIN = "__origin"
@@ -66,9 +69,10 @@ def split(spec: StateSpec, batch: pl.DataFrame, partitions: int, shards: int = 1
     if batch.is_empty():
         return {}
     homes = Keys.of_batch(spec, batch).partitions(partitions)
-    owners = pl.Series("__owner", scatter(homes, batch[TIME].to_numpy(), shards, partitions) if shards > 1 else homes)
-    parts = batch.with_columns(owners).partition_by(owners.name, as_dict=True, include_key=False)
-    return {owner: part for (owner,), part in parts.items()}
+    owners = scatter(homes, batch[TIME].to_numpy(), shards, partitions) if shards > 1 else homes
+    order, bounds = in_order(owners, partitions, zeros(len(owners)))
+    rows = batch[order.astype(np.uint32)]
+    return {owner: rows[start:end] for owner, (start, end) in enumerate(pairwise(bounds.tolist())) if start < end}
 
 
 class Ledger(Struct):

@@ -42,9 +42,9 @@ def unseal(data: bytes | None, kind: type[T]) -> T:
         raise DamagedError(f"the message is not of the kind that its topic holds: {error}") from error
 
 
-def frame_bytes(frame: pl.DataFrame) -> bytes:
+def frame_bytes(frame: pl.DataFrame, *, compressed: bool = True) -> bytes:
     buffer = io.BytesIO()
-    frame.write_ipc_stream(buffer, compression="lz4")
+    frame.write_ipc_stream(buffer, compression="lz4" if compressed else "uncompressed")
     return buffer.getvalue()
 
 

@@ -94,21 +94,27 @@ class Follower:
         It is empty if no message comes in `wait` seconds. Raises LostInputError, with `positions` unmoved,
         if Kafka no longer has one of them: see `still_held`.
         """
-        first = take(self._consumer, 1, wait)
-        pieces, size, closes = [Taken.of(first)], 0, time.monotonic() + LINGER
-        while first and size < self._batch_bytes:
+        reached = dict(self.positions)
+        pieces, size, closes = [self._take(1, wait, reached)], 0, time.monotonic() + LINGER
+        while pieces[0].messages and size < self._batch_bytes:
             most = max(1, min(_HANDFUL, self._batch_bytes // self._message_bytes))
-            messages = take(self._consumer, most, max(0.0, closes - time.monotonic()))
-            if messages:
-                pieces.append(Taken.of(messages))
+            pieces.append(self._take(most, max(0.0, closes - time.monotonic()), reached))
+            if messages := pieces[-1].messages:
                 size += (added := sum(map(len, messages)) + _OVERHEAD * len(messages))
                 self._message_bytes = added // len(messages)
             if len(messages) < most:
                 break
-        taken = Taken.join(pieces)
-        for partition, offset in positions(self._consumer, self.topic, self.positions).items():
-            self.positions[partition] = max(offset, self.positions[partition])
-        return taken
+        self.positions |= reached
+        return Taken.join(pieces)
+
+    def _take(self, most: int, wait: float, reached: dict[int, int]) -> Taken:
+        """Some messages, with `reached` moved past them."""
+        messages, moves = take(self._consumer, most, wait), []
+        for partition, offset in positions(self._consumer, self.topic, reached).items():
+            if offset > reached[partition]:
+                moves.append(offset - reached[partition])
+                reached[partition] = offset
+        return Taken.of(messages, unbroken=moves == [len(messages)])
 
     def still_held(self, error: LostInputError) -> dict[int, int]:
         """For each partition, the first offset from its position on that Kafka still has."""

@@ -169,7 +169,7 @@ class Intake:
                 self._newest[state] = max(newest, self._newest.get(state, newest))
                 spread = self._generation.partitions, self._generation.shards.get(state, 1)
                 for destination, rows in split(self._specs[state], batch, *spread).items():
-                    frames.setdefault(destination, {})[state] = frame_bytes(rows)
+                    frames.setdefault(destination, {})[state] = frame_bytes(rows, compressed=False)
         return frames
 
     def _deliver(self, destination: int, frames: dict[str, bytes], stops: dict[int, int]) -> None:

@@ -31,10 +31,13 @@ class Taken(NamedTuple):
     origins: np.ndarray
 
     @classmethod
-    def of(cls, messages: list[Message]) -> "Taken":
-        partitions, offsets = (
-            np.fromiter(map(part, messages), np.int64, len(messages)) for part in (Message.partition, Message.offset)
-        )
+    def of(cls, messages: list[Message], *, unbroken: bool = False) -> "Taken":
+        """`unbroken` says that they come from one partition, and that no offset is missing between them."""
+        if unbroken:
+            partitions, offsets = _numbers(messages[:1], Message.partition), _numbers(messages[:1], Message.offset)
+            offsets = offsets + np.arange(len(messages))
+        else:
+            partitions, offsets = _numbers(messages, Message.partition), _numbers(messages, Message.offset)
         return cls(messages, list(map(Message.value, messages)), partitions << OFFSET_BITS | offsets)
 
     @classmethod
@@ -48,6 +51,10 @@ class Taken(NamedTuple):
 
     def part(self, which: slice) -> "Taken":
         return Taken(self.messages[which], self.values[which], self.origins[which])
+
+
+def _numbers(messages: list[Message], part: Callable[[Message], Any]) -> np.ndarray:
+    return np.fromiter(map(part, messages), np.int64, len(messages))
 
 
 class Converted(NamedTuple):

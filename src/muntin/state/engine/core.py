@@ -28,6 +28,10 @@ from muntin.state.storage import Storage
 from muntin.state.words.jit import Ints, Mask
 
 
+_LARGE = 1 << 16
+"""Unsaved runs of this many words are seldom merged before their checkpoint, which comes before there are many."""
+
+
 def now_us() -> int:
     return time.time_ns() // 1000
 
@@ -108,7 +112,7 @@ class Engine:
         self._duplicates += sum(arrivals.duplicates for arrivals in taken)
 
     def _fewer_unsaved(self, shelf: Shelf, frontier: int) -> list[Run]:
-        many = crowded(shelf.unsaved, 2)
+        many = crowded([run for run in shelf.unsaved if run.info.words < _LARGE], 2) or crowded(shelf.unsaved, 8)
         merged = shelf.merge(many, frontier, self._vault.blobs, None) if many else None
         return [run for run in (*shelf.unsaved, merged) if run and run not in many]
 
