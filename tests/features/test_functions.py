@@ -1,5 +1,7 @@
 """Users' Python functions in streams: their results, their failures and their identity."""
 
+from functools import partial
+
 import polars as pl
 import pytest
 
@@ -108,3 +110,47 @@ def test_an_exception_in_a_custom_aggregate_names_it_and_the_value():
     pipeline = mt.Pipeline("p", [events.by().aggregate(h=harmonic("v").over("1h"))])
     with pytest.raises(mt.MuntinError, match=r"lift of harmonic.* failed on 0: ZeroDivisionError"):
         mt.simulate(pipeline, {"events": [{"v": 0, "ts": "2025-01-01"}]}, [{"ts": "2025-01-01T00:01:00"}])
+
+
+WRAPPED = {
+    "keyword default": "def f(v, *, k=NUMBER): return v * k",
+    "tuple default": "def f(v, ks=(1, NUMBER)): return v in ks",
+    "partial's argument": "f = functools.partial(lambda k, v: v * k, k=NUMBER)",
+    "partial's body": "f = functools.partial(lambda k, v: v * k * NUMBER, 5)",
+    "cached": "@functools.cache\ndef f(v): return v * NUMBER",
+    "decorated": "def g(v): return v * NUMBER\nf = functools.wraps(g)(lambda v: g(v))",
+    "method": "class C:\n def m(self, v): return v * NUMBER\nf = C().m",
+    "callable object": "class C:\n def __call__(self, v): return v * NUMBER\nf = C()",
+}
+
+
+@pytest.mark.parametrize("text", WRAPPED.values(), ids=WRAPPED)
+def test_an_edit_is_seen_through_whatever_wraps_the_function(tmp_path, text):
+    def measure(number, name):
+        (tmp_path / name).write_text(
+            f"import functools, muntin as mt\n{text.replace('NUMBER', number)}\n"
+            "s = mt.Source('s', {'v': int}, time='ts').derive(x=mt.function(f, returns=int))\n"
+            "pipeline = mt.Pipeline('p', [s.by().aggregate(s=mt.sum('x').over('1h'))])"
+        )
+        return build(mt.load(tmp_path / name)).features["s_1h"].measure
+
+    assert measure("2", "a.py") == measure("2", "b.py") != measure("3", "c.py")
+
+
+def test_parameters_may_be_keywords_only():
+    def scaled(k, *, v) -> int:
+        return k * v
+
+    assert results(events.derive(k="v + 1", x=scaled)) == [20, 0, 6, 0, 2]
+    assert results(events.derive(x=partial(scaled, k=3))) == [12, 0, 6, 0, 3]
+
+
+def test_one_function_declared_with_two_types_gives_each():
+    def size(v):
+        return abs(v)
+
+    stream = events.derive(a=mt.function(size, returns=int), b=mt.function(size, returns=float))
+    group = stream.by().aggregate(a=mt.max("a").over("1h"), b=mt.max("b").over("1h"))
+    given = {"events": [{"v": -3, "ts": "2025-01-01"}]}
+    frame = mt.simulate(mt.Pipeline("p", [group]), given, [{"ts": "2025-01-01T00:01:00"}]).drop("ts")
+    assert (frame.dtypes, frame.row(0)) == ([pl.Int64, pl.Float64], (3, 3.0))

@@ -1,7 +1,7 @@
 """Checks that several kinds of declaration share."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -45,3 +45,17 @@ def own_name(name: str) -> str:
 def declared_type(declared: Any, of: str) -> pl.DataType:
     """The column type for a Python type such as `float` or `list[str]`."""
     return DTYPES[type_name(of, declared)]
+
+
+def declared_types(declared: Any, option: str) -> dict[str, pl.DataType]:
+    """The columns of an option such as `emits={"score": float}`."""
+    if not isinstance(declared, Mapping | None):
+        raise DeclarationError(f"{option}= maps columns to their types, as in {{'score': float}}, not {declared!r}")
+    return {own_name(column): declared_type(kind, column) for column, kind in (declared or {}).items()}
+
+
+def flag(value: Any, option: str) -> bool:
+    """Text such as "false" would otherwise count as true."""
+    if not isinstance(value, bool):
+        raise DeclarationError(f"{option}= is true or false, not {value!r}")
+    return value

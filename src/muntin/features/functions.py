@@ -6,13 +6,14 @@ import inspect
 import linecache
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from types import CodeType
 from typing import Any
 
 import polars as pl
 
 from muntin.errors import DeclarationError, InputError
-from muntin.features.checks import declared_type
+from muntin.features.checks import declared_type, flag
 from muntin.features.expressions.compile import finite
 from muntin.features.expressions.nodes import Node, quoted
 from muntin.features.expressions.types import NULL, common, type_name
@@ -36,16 +37,27 @@ def digest(text: str) -> str:
 
 def fingerprint(*functions: Callable[..., Any], version: int) -> str:
     """Changes with what the functions do, as far as their own text shows it, but not with comments or layout."""
+    if not isinstance(version, int | str):
+        raise DeclarationError(f"version= is a whole number or text, not {version!r}")
     return digest(repr([version, *map(_meaning, functions)]))
 
 
 def _meaning(code: Callable[..., Any]) -> list[Any]:
+    """That of the user's own code, through a partial, a method, a decorator or a callable object."""
+    if isinstance(code, partial):
+        return [_meaning(code.func), plain([*code.args, *sorted(code.keywords.items())])]
+    if inspect.ismethod(code):
+        return _meaning(code.__func__)
+    wrapped = [_meaning(code.__wrapped__)] if hasattr(code, "__wrapped__") else []
     if not inspect.isfunction(code):
-        return [name_of(code)]
+        called = type(code).__call__
+        return wrapped or (_meaning(called) if inspect.isfunction(called) else [name_of(code)])
+    if wrapped and code.__globals__ is not getattr(inspect.unwrap(code), "__globals__", None):
+        return wrapped  # a library's decorator, whose text changes with its version
     around = inspect.getclosurevars(code)
     constants = [value for name, value in sorted(around.globals.items()) if name.isupper()]
-    settings = [*(code.__defaults__ or ()), *around.nonlocals.values(), *constants]
-    return [_body(code.__code__), _plain(settings)]
+    defaults = [*(code.__defaults__ or ()), *(code.__kwdefaults__ or {}).values()]
+    return [_body(code.__code__), plain([*defaults, *around.nonlocals.values(), *constants]), *wrapped]
 
 
 def _body(code: CodeType) -> list[Any]:
@@ -64,17 +76,25 @@ def _body(code: CodeType) -> list[Any]:
             start, end = (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
             if all(start <= spot <= end for spot in spots):
                 return [ast.unparse(node)]
-    return [code.co_code.hex(), code.co_names, _plain(code.co_consts)]
+    return [code.co_code.hex(), code.co_names, plain(code.co_consts)]
 
 
-def _plain(values: Iterable[Any]) -> list[Any]:
-    return [each for each in values if isinstance(each, int | float | str)]
+def plain(values: Iterable[Any], inside: tuple[type, ...] = (tuple, frozenset)) -> list[Any]:
+    """The numbers and text among the values, and `inside` these kinds of collection, alike in every process."""
+    found: list[Any] = []
+    for each in values:
+        if isinstance(each, int | float | str):
+            found.append(each)
+        elif isinstance(each, inside):
+            members = plain(each.items() if isinstance(each, dict) else each, inside)  # type: ignore[arg-type]
+            found.append(sorted(members, key=repr) if isinstance(each, set | frozenset) else members)
+    return found
 
 
 def name_of(code: Callable[..., Any]) -> str:
     if not callable(code):
         raise DeclarationError(f"{code!r} is not a function")
-    return getattr(code, "__name__", type(code).__name__)
+    return name_of(code.func) if isinstance(code, partial) else getattr(code, "__name__", type(code).__name__)
 
 
 @dataclass(frozen=True)
@@ -186,21 +206,28 @@ def function(code: Callable[..., Any], *, returns: Any = None, batch: bool = Fal
     parameters = tuple(key for key, each in signature.parameters.items() if each.default is each.empty)
     if not parameters:
         raise DeclarationError(f"{name!r} reads no column: name each one that it needs as a parameter")
+    flag(batch, "batch")
+    named = [key for key in parameters if signature.parameters[key].kind is inspect.Parameter.KEYWORD_ONLY]
+
+    def with_keywords(*values: Any) -> Any:
+        return code(*values[: -len(named)], **dict(zip(named, values[-len(named) :], strict=True)))
+
+    call = with_keywords if named else code
 
     def run(inputs: pl.DataFrame) -> pl.DataFrame:
         if batch:
-            return pl.Series(_VALUE, code(*inputs.iter_columns())).to_frame()
-        values = [code(*row) for row in inputs.iter_rows()]
+            return pl.Series(_VALUE, call(*inputs.iter_columns())).to_frame()
+        values = [call(*row) for row in inputs.iter_rows()]
         return pl.Series(_VALUE, values, pl.Float64 if dtype == pl.Float64 else None).to_frame()
 
-    return Function(_identity(code, version), code, parameters, {_VALUE: dtype}, run)
+    return _declared(code, version, parameters, {_VALUE: dtype}, run)
 
 
 def frame_function(
     code: Callable[..., Any], parameters: Sequence[str], returns: Mapping[str, Any], version: int
 ) -> Function:
     dtypes = {name: declared_type(declared, name) for name, declared in returns.items()}
-    return Function(_identity(code, version), code, tuple(parameters), dtypes, code)
+    return _declared(code, version, tuple(parameters), dtypes, code)
 
 
 def as_function(code: Function | Callable[..., Any]) -> Function:
@@ -226,8 +253,16 @@ class Register:
                 self.add(part.value.function.identity, part.value.function.code)
 
 
-def _identity(code: Callable[..., Any], version: int) -> str:
-    return f"{name_of(code).strip('<>')}@{fingerprint(code, version=version)}"
+def _declared(
+    code: Callable[..., Any],
+    version: int,
+    parameters: tuple[str, ...],
+    returns: Mapping[str, pl.DataType],
+    run: Callable[[pl.DataFrame], Any],
+) -> Function:
+    name, types = name_of(code).strip("<>"), sorted((column, type_name(dtype)) for column, dtype in returns.items())
+    identity = digest(repr([fingerprint(code, version=version), parameters, types]))
+    return Function(f"{name}@{identity}", code, parameters, returns, run)
 
 
 def _without_none(annotation: Any) -> Any:
