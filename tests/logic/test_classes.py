@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 import pytest
 
 import muntin as mt
+from muntin.planner import build
 from muntin.testing import Harness
 
 events = mt.Source("events", schema={"k": str, "v": int, "id": int, "tags": list[str]}, time="ts", id="id")
@@ -141,6 +142,80 @@ def test_an_emitted_row_that_a_function_refuses_holds_up_no_other():
         assert [letter["record"] for letter in test.dead_letters()] == [{"k": "a", "v": 0}]
 
 
+def test_a_dict_keeps_its_order_and_may_have_any_keys():
+    class Recent(mt.Logic):
+        by_text: dict[str, int] = {}  # noqa: RUF012
+        by_number: dict[int, datetime] = {}  # noqa: RUF012
+        tags: set[str | None] = set()  # noqa: RUF012
+
+        def on_event(self, event, context):
+            self.by_text[str(event["v"])], self.by_number[event["v"]] = event["v"], context.now
+            self.tags |= {None, "a"}
+            context.emit(text=f"{list(self.by_text.values())} {list(self.by_number)} {len(self.tags)}")
+
+    with harness(Recent, emits={"text": str}, text=mt.last("text").over("1d")) as test:
+        for v in (3, 1, 2):
+            test.send("events", {"k": "a", "v": v})
+            test.advance("2m")
+        assert test.get({"k": "a"}) == {"text_1d": "[3, 1, 2] [3, 1, 2] 2"}
+
+
+def test_a_timer_may_be_set_with_a_timedelta():
+    class Later(mt.Logic):
+        def on_event(self, event, context):
+            context.set_timer(timedelta(minutes=event["v"]))
+
+        def on_timer(self, name, context):
+            context.emit(v=context.now.minute)
+
+    with harness(Later) as test:
+        test.send("events", {"k": "a", "v": 7})
+        test.advance("1h")
+        assert test.get({"k": "a"}) == {"v_all": [7]}
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        "LIMIT = NUMBER",
+        "KINDS = {'a', 'b', 'NUMBER'}",
+        "seen: list[int] = msgspec.field(default_factory=lambda: [NUMBER])",
+        "since: datetime = datetime(2025, 1, NUMBER)",
+        "@property\n    def limit(self): return NUMBER",
+        "@classmethod\n    def limit(cls): return NUMBER",
+    ],
+)
+def test_editing_any_part_of_a_class_makes_another_stream(tmp_path, member):
+    def states(number, name):
+        (tmp_path / name).write_text(
+            "import msgspec, muntin as mt\nfrom datetime import datetime\n"
+            f"class L(mt.Logic):\n    {member.replace('NUMBER', number)}\n    def on_event(self, event, context): ...\n"
+            "rows = mt.process('rows', mt.Source('s', {'k': str}, time='ts').by('k'), L)\n"
+            "pipeline = mt.Pipeline('p', [rows.by().aggregate(n=mt.count().over('1h'))])"
+        )
+        return list(build(mt.load(tmp_path / name)).states)
+
+    assert states("2", "a.py") == states("2", "b.py") != states("3", "c.py")
+
+
+class WrongDefault(Digits):
+    price: float = None
+
+
+class Shared(Digits):
+    seen = []  # noqa: RUF012
+
+
+class Yields(mt.Logic):
+    def on_event(self, event, context):
+        yield {"v": 1}
+
+
+class Awaits(Digits):
+    async def on_timer(self, name, context):
+        context.emit(v=1)
+
+
 class NoDefault(Digits, kw_only=True):
     other: int
 
@@ -156,6 +231,11 @@ hourly = mt.count().over(mt.Tumbling("1h"))
         (lambda: mt.process("p", events.by("k"), dict), "subclass of mt.Logic"),
         (lambda: mt.process("p", events.by("k"), NoDefault), "needs a plain type and a default"),
         (lambda: mt.process("p", events.by("k"), Digits, emits={"k": str}), "'k' is taken"),
+        (lambda: mt.process("p", events.by("k"), WrongDefault), "a default of that type.*price"),
+        (lambda: mt.process("p", events.by("k"), Shared), "Shared.seen would be shared by all keys"),
+        (lambda: mt.process("p", events.by("k"), Yields), "Yields.on_event must be a plain method"),
+        (lambda: mt.process("p", events.by("k"), Awaits), "Awaits.on_timer must be a plain method"),
+        (lambda: mt.process("p", events.by("k"), Digits, emits=["v"]), "emits= maps columns to their types"),
         (lambda: mt.process("p", late.by("k"), Digits), "available="),
         (lambda: mt.closed("c", events.by("k").aggregate(n=mt.count().over("1h"))), "Tumbling or Hopping"),
         (lambda: mt.closed("c", events.by().aggregate(n=hourly, m=mt.count().over(mt.Tumbling("1d")))), "the same"),

@@ -1,7 +1,6 @@
 """Users' keyed classes: state, `on_event` and `on_timer`, called for each key in the order of time."""
 
 import heapq
-import inspect
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -13,14 +12,14 @@ from msgspec import Struct, msgpack
 
 from muntin.columns import ID, TIME, key_column
 from muntin.errors import DeclarationError, nearest
-from muntin.features.checks import declaring, own_name
+from muntin.features.checks import declared_types, declaring
 from muntin.features.expressions.nodes import quoted
-from muntin.features.functions import fingerprint
+from muntin.features.expressions.types import type_name
 from muntin.features.groups import Declared, Group, Grouping
 from muntin.features.measures import Aggregate, Measure, Span
 from muntin.inputs import convert, parse_duration, parse_instant
-from muntin.inputs.shape import type_name
 from muntin.inputs.values import EPOCH
+from muntin.logic.classes import check_class, meaning_of
 from muntin.logic.emitted import Emitted, Fail, Failure, Stage, Upstream
 from muntin.logic.records import Records
 
@@ -66,8 +65,9 @@ class Context:
             raise ValueError(f"{name!r} is not in emits=; {nearest(name, emits)}")
         self._rows.append((self._time, *self._key, *(convert(values.get(name), emits[name]) for name in emits)))
 
-    def set_timer(self, when: str | datetime, name: str = "") -> None:
+    def set_timer(self, when: str | timedelta | datetime, name: str = "") -> None:
         """Call `on_timer` after a duration such as "10m", or at a datetime. It replaces a timer of the same name."""
+        when = self.now + when if isinstance(when, timedelta) else when
         time = self._time + _duration(when) if isinstance(when, str) else parse_instant(when)
         if time <= self._time or not isinstance(name, str):
             raise ValueError(f"a timer needs a time after {self.now} and text for a name, not {when!r} and {name!r}")
@@ -103,7 +103,8 @@ def process(
             raise DeclarationError(
                 f"it takes a subclass of mt.Logic with on_event(self, event, context), not {logic!r}"
             )
-        types = {own_name(column): type_name(column, kind) for column, kind in (emits or {}).items()}
+        check_class(logic)
+        types = {column: type_name(dtype) for column, dtype in declared_types(emits, "emits").items()}
         return Processed(name, events, logic, types, wait, version)
 
 
@@ -111,13 +112,8 @@ class Processed(Emitted):
     def __init__(
         self, name: str, events: Grouping, logic: type[Logic], emits: dict[str, str], wait: str, version: int
     ) -> None:
-        try:
-            self.logic, self.emits, self.fresh = logic, emits, msgpack.encode(logic(), order="deterministic")
-            self.decode = msgpack.Decoder(logic).decode
-        except (TypeError, NameError) as error:
-            raise DeclarationError(
-                f"each field of {logic.__name__} needs a plain type and a default: {error}"
-            ) from None
+        self.logic, self.emits = logic, emits
+        self.fresh, self.decode = msgpack.encode(logic()), msgpack.Decoder(logic).decode
         # A count of each column makes the planner compute it and hand it over.
         wanted = {each: Measure(Aggregate("count", (quoted(each),)), Span("lifetime")) for each in events.stream.schema}
         features = [Declared(f"__{each}", each, measure, None) for each, measure in wanted.items()]
@@ -125,9 +121,7 @@ class Processed(Emitted):
         self.columns = {
             each: upstream.plan.features[f"__{each}"].measure.aggregate.columns[0] for each in sorted(wanted)
         }
-        methods = [method for _, method in inspect.getmembers(logic, inspect.isfunction)]
-        meaning = [self.columns, self.fresh, fingerprint(*methods, version=version)]
-        super().__init__(name, upstream, emits, wait, meaning)
+        super().__init__(name, upstream, emits, wait, [self.columns, meaning_of(logic, version)])
 
     def start(self, records: Records) -> Stage:
         return Keyed(self, records)
@@ -142,7 +136,7 @@ class Keyed:
 
     def __init__(self, source: Processed, records: Records) -> None:
         self._source = source
-        self._encode = msgpack.Encoder(order="deterministic").encode
+        self._encode = msgpack.Encoder().encode  # unsorted, so that a user's dict keeps its order
         self._entities = records.table(f"{source.identity}/keys", self._encode, msgpack.Decoder(Entity).decode)
         self._due = [
             (time, name, key) for key, (_, timers) in self._entities.items.items() for name, time in timers.items()
