@@ -55,6 +55,11 @@ def test_a_field_in_another_case_is_refused_and_not_read_as_null(tmp_path):
         store.ingest("payments", [{"ts": START, "user": "a", "shop": 1, "Amount": 2.0}])
 
 
+def test_an_entity_to_erase_must_be_a_dict(tmp_path):
+    with mt.open(pipeline(), tmp_path) as store, pytest.raises(mt.InputError, match="a dict of its key's columns"):
+        store.erase("a")
+
+
 def test_one_bad_event_keeps_the_whole_batch_out(tmp_path):
     with mt.open(pipeline(), tmp_path) as store:
         store.ingest("payments", HISTORY[:300])

@@ -92,6 +92,8 @@ def _read(plan: Plan, engine: Readable, names: tuple[str, ...], rows: pl.DataFra
 
 def states_of(specs: Collection[StateSpec], entity: Mapping[str, Any]) -> list[StateSpec]:
     """The states whose key includes the entity's. Raises InputError unless it names an entity of some."""
+    if not isinstance(entity, Mapping) or not all(isinstance(name, str) for name in entity):
+        raise InputError(f"an entity is a dict of its key's columns, such as {{'user': 'u1'}}, not {entity!r:.60}")
     named = [spec for spec in specs if entity.keys() <= set(spec.keys)]
     if not (entity and named):
         keys = {", ".join(spec.keys) for spec in specs if spec.keys}

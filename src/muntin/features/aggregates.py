@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypedDict, Unpack
 
 from muntin.errors import DeclarationError, nearest
-from muntin.features.checks import declared_type
+from muntin.features.checks import declared_type, flag, own_name
 from muntin.features.expressions.types import type_name
 from muntin.features.functions import fingerprint, name_of
 from muntin.features.measures import Aggregate, Custom
@@ -88,7 +88,7 @@ def first(col: Columns, n: int | None = None, **options: Unpack[Narrowing]) -> A
 
 def last(col: Columns, n: int | None = None, distinct: bool = False, **options: Unpack[Narrowing]) -> Aggregation:
     """The newest value, or a list of the newest `n`, newest first. A list of columns gives structs."""
-    return _of("last", col, options, n=n, distinct=bool(distinct) and n is not None)
+    return _of("last", col, options, n=n, distinct=flag(distinct, "distinct") and n is not None)
 
 
 def largest(col: str, n: int, **options: Unpack[Narrowing]) -> Aggregation:
@@ -165,6 +165,7 @@ def custom(
     Accumulators are stored, so they are MessagePack values. Editing `lift` or `merge`, or raising `version`, makes it
     another aggregate, which needs a replay.
     """
+    own_name(name)
     for code in (lift, merge, finish):
         name_of(code)
     definition = Custom(lift, merge, finish, type_name(declared_type(returns, name)))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from muntin.errors import DeclarationError, nearest
 from muntin.features.aggregates import Aggregation
 from muntin.features.binding import PROBED, SKETCHES, checked
-from muntin.features.checks import declaring, own_name, topic_name, topic_safe
+from muntin.features.checks import declaring, flag, own_name, topic_name, topic_safe
 from muntin.features.expressions.parse import Functions, names_in
 from muntin.features.functions import as_function
 from muntin.features.measures import Custom, Measure
@@ -130,7 +130,7 @@ class Group(Entity, Features):
     def publish(self, topic: str, every: str = "1s", sketches: bool = False) -> "Group":
         """The same group, whose changed values (or with `sketches`, states) also go to a compacted topic."""
         with declaring(f"publish({topic!r})"):
-            added = Publishing(topic_name(topic), duration(every, "every="), sketches)
+            added = Publishing(topic_name(topic), duration(every, "every="), flag(sketches, "sketches"))
         return self._changed(publishing=(*self.publishing, added))
 
 

@@ -135,6 +135,8 @@ class Stream:
         if not isinstance(dimension, Dimension):
             raise DeclarationError(f"join() takes an mt.Dimension, not {dimension!r}")
         with declaring(f"join({dimension.name})"):
+            if not isinstance(prefix, str):
+                raise DeclarationError(f"prefix= takes text, not {prefix!r}")
             names = self.known(dimension.key if on is None else on)
             if len(names) != len(dimension.key):
                 raise DeclarationError(f"on= needs a column for each of {list(dimension.key)}")
@@ -190,6 +192,13 @@ class Table:
     """If Muntin makes its rows: a digest of how."""
 
     def __init__(self, name: str, topic: str | None, grace: str, **options: Any) -> None:
+        if not isinstance(name, str):
+            raise DeclarationError(f"a source or a dimension takes its name first, as text, not {name!r:.60}")
+        with declaring(f"source {name!r}"):
+            if isinstance(options.get("fields"), Mapping):
+                _listed(list(options["fields"]))
+            if options.get("message") is not None and not hasattr(options["message"], "DESCRIPTOR"):
+                raise DeclarationError(f"message= is a class that protoc generated, not {options['message']!r:.60}")
         self.shape = Shape.declare(name, **options)
         with declaring(f"source {name!r}"):
             self.name = name
@@ -216,6 +225,8 @@ class Source(Table, Stream):
         partitioned_by: str | None = None,
         **options: Any,
     ) -> None:
+        if "key" in options:
+            raise DeclarationError(f"source {name!r}: key= is for a Dimension; a source's events are grouped by by()")
         Table.__init__(self, name, topic, grace, schema=schema, time=time, **options)
         columns = {each: column(each, DTYPES[kind]) for each, kind in self.shape.schema.items()}
         Stream.__init__(self, [Branch(self, (), time_column(self) | columns)])

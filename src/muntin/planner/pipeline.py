@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from muntin.errors import DeclarationError
-from muntin.features.checks import declared_type, declaring, own_name, topic_safe
+from muntin.features.checks import declared_types, declaring, topic_safe
 from muntin.features.groups import Features, Grouping, Role
 from muntin.features.streams import Stream
 from muntin.planner.building import build
@@ -27,7 +27,7 @@ class Pipeline:
                     raise DeclarationError("a stream has no features yet; list its .by(...).aggregate(...) instead")
                 if not isinstance(item, Features | Role):
                     raise DeclarationError(f"it lists groups, dimensions, roles and mt.Derived values, not {item!r}")
-            self.request = {own_name(column): declared_type(kind, column) for column, kind in (request or {}).items()}
+            self.request = declared_types(request, "request")
         self.plans: dict[Any, Any] = {}
         build(self, labels=True)
 

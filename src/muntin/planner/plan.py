@@ -155,6 +155,8 @@ class Plan:
         return {name: Flow(steps, dimensions) for name, steps in self.steps.items()}
 
     def _known(self, source: str) -> str:
+        if not isinstance(source, str):
+            raise InputError(f"give a source by its name, such as {self.first_source.name!r}, not {source!r:.60}")
         if source not in self.sources:
             raise InputError(f"the pipeline {self.name!r} has no source {source!r}; {nearest(source, self.sources)}")
         return source

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -66,8 +67,8 @@ class Table:
         self._shelf, self._sample = shelf, sample
         self._sampled: dict[str, list[pl.DataFrame]] = {}
         self._chunks: list[_Chunk] = []
-        if sample is not None and not 0 < sample <= 1:
-            raise InputError(f"sample is a share of the entities, above 0 and at most 1, not {sample}")
+        if sample is not None and not (isinstance(sample, Real) and 0 < sample <= 1):
+            raise InputError(f"sample is a share of the entities, above 0 and at most 1, not {sample!r}")
         if sample is not None and not any(reading.keys for reading in self.readings):
             raise InputError("sample picks entities by their key, and none of these features has one")
 
