@@ -55,6 +55,22 @@ def test_a_field_in_another_case_is_refused_and_not_read_as_null(tmp_path):
         store.ingest("payments", [{"ts": START, "user": "a", "shop": 1, "Amount": 2.0}])
 
 
+def test_a_misspelt_field_is_refused_in_a_list_and_reported_once_for_single_events(tmp_path, caplog):
+    tips = mt.Source("tips", schema={"user": str, "amount": float}, time="ts", unit="ms")
+    totals = tips.by("user").aggregate(n=mt.count().over("1h"), sum=mt.sum("amount").over("1h"))
+    bare = {"ts": START, "user": "a"}
+    with mt.open(mt.Pipeline("tips", [totals]), tmp_path) as store:
+        with pytest.raises(mt.InputError, match="has no column 'amount': did you mean 'amout'"):
+            store.ingest("tips", [bare, bare | {"amout": 2.0}])
+        store.ingest("tips", [bare, bare])
+        store.ingest("tips", [bare | {"amount": 1.0}, bare | {"amounts": 2.0}])
+        assert not caplog.text
+        for _ in range(2):
+            store.ingest("tips", [bare | {"amout": 2.0}])
+        assert caplog.text.count("did you mean 'amout'") == 1
+        assert store.get([bare], at=instant(START + 1)) == [{"n_1h": 6, "sum_1h": 1.0}]
+
+
 def test_an_entity_to_erase_must_be_a_dict(tmp_path):
     with mt.open(pipeline(), tmp_path) as store, pytest.raises(mt.InputError, match="a dict of its key's columns"):
         store.erase("a")

@@ -1,9 +1,11 @@
 """Tables that come with types: frames, Parquet files and lists of dicts."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from itertools import chain
 from typing import Any
 
@@ -20,10 +22,14 @@ from muntin.inputs.values import shown
 # Without this, Polars panics on a zone such as +05:30, which pandas writes to Parquet. `_piece` turns those into UTC.
 os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
 
+log = logging.getLogger(__name__)
+
 _CELL_BYTES = 16
 _SCANNED_ROWS = 2**17
 """The size of a scan's values is not known until they are read, so it is read in few rows at a time."""
 _ABSENT = object()
+_MOST_FIELDS = 1000
+_warned: set[tuple[str, str]] = set()
 
 
 class Unseen:
@@ -32,11 +38,14 @@ class Unseen:
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
         self.names = list(shape.types)
-        self._fields: dict[str, None] | None = None
+        self._fields: dict[Any, Any] = {}
+        self._rows = 0
 
     def look(self, rows: Iterable[Mapping[str, Any]]) -> None:
         for row in rows:
-            self._fields = self._fields or dict.fromkeys(map(str, row))
+            self._rows += 1
+            if len(self._fields) < _MOST_FIELDS:
+                self._fields.update(row)
             self.names = [
                 name for name in self.names if name not in row and dig(row, self.shape.path(name), _ABSENT) is _ABSENT
             ]
@@ -44,11 +53,22 @@ class Unseen:
                 return
 
     def check(self, origin: str, whole: bool = True) -> None:
-        """A few events of many may all lack a field, but not have it in another case."""
-        if self._fields is not None:
-            for name in self.names:
-                if whole or fold(name) in map(fold, self._fields.keys() - self.shape.types.keys()):
-                    raise absent(self.shape, name, self._fields, origin)
+        """A few events of many may all lack a field, unless another field shows that it is misspelt.
+
+        For one event that takes the same name in another case. Any other doubt is a warning, given once.
+        """
+        if not (self._rows and self.names):
+            return
+        declared = {step for name in self.shape.types for step in (name, self.shape.path(name)[0])}
+        others = [str(field) for field in self._fields if field not in declared]
+        likeness = 1.0 if self._rows == 1 else 0.8
+        for name in self.names:
+            if whole or get_close_matches(fold(name), map(fold, others), cutoff=likeness):
+                raise absent(self.shape, name, map(str, self._fields), origin)
+        for name in self.names if others else ():
+            if (self.shape.name, name) not in _warned:
+                _warned.add((self.shape.name, name))
+                log.warning(f"a declared column was read as null, because {absent(self.shape, name, others, origin)}")
 
 
 def dict_columns(shape: Shape, rows: Sequence[Mapping[str, Any]], names: Sequence[str] | None) -> dict[str, Values]:
