@@ -5,18 +5,24 @@ from datetime import datetime
 from typing import Any, Self
 
 from muntin.embedded import Store
-from muntin.inputs import convert, parse_duration, parse_instant
+from muntin.errors import InputError
+from muntin.inputs import convert, parse_duration
+from muntin.inputs.pieces import fold
+from muntin.inputs.shape import Shape
 from muntin.inputs.values import format_instant
 from muntin.planner import Pipeline, build
 from muntin.state.storage import MemoryStorage
+
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 class Harness:
     """An embedded store in memory. Time stands still at `start` until you `advance` it."""
 
     def __init__(self, pipeline: Pipeline, start: datetime | str = "2025-01-01T00:00:00Z") -> None:
-        self._now = parse_instant(start)
-        self._store = Store(build(pipeline), MemoryStorage(), clock=lambda: self._now)
+        plan = build(pipeline)
+        self._now = plan.instant(start)
+        self._store = Store(plan, MemoryStorage(), clock=lambda: self._now)
 
     def __enter__(self) -> Self:
         return self
@@ -31,9 +37,20 @@ class Harness:
     def send(self, source: str, *events: Mapping[str, Any]) -> None:
         """Ingest events as one batch. One without a time happens now, so it counts once the clock has moved on."""
         self._store.plan.columns(source)  # refuses an unknown source
-        time = self._store.plan.sources[source].shape.time
-        self._store.ingest(source, [{time: self.now, **event} for event in events])
+        shape = self._store.plan.sources[source].shape
+        self._store.ingest(source, [self._timed(event, shape) for event in events])
         self._store.merge()
+
+    def _timed(self, event: Mapping[str, Any], shape: Shape) -> Mapping[str, Any]:
+        """The event with a time, in the type that the schema gives the time column."""
+        if not isinstance(event, Mapping):
+            raise InputError(f"send() takes each event as a dict of its own, not {event!r:.60}; use *events for a list")
+        if fold(shape.time) in map(fold, map(str, event)):
+            return event
+        now: Any = format_instant(self._now)
+        if shape.unit and shape.types[shape.time] in ("int", "float"):
+            now = self._now * 1000 // _NANOSECONDS[shape.unit]
+        return {shape.time: now, **event}
 
     def advance(self, duration: str) -> None:
         """Move the clock forward by a duration such as "90m", and fire, fold and expire whatever is due."""

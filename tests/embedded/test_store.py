@@ -221,3 +221,22 @@ def test_the_harness_runs_the_engine_on_a_clock_that_the_test_moves():
             counts.append(harness.get({"user": "a"}, ["n_1h"])["n_1h"])
         assert counts == [1, 2, 1, 0]
         assert harness.now.isoformat() == "2040-01-01T01:45:01+00:00"
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "time"),
+    [(int, {"unit": "ms"}, 1735657200000), (str, {"format": "%d/%m/%Y"}, "2024-12-31T15:00:00Z")],
+)
+def test_the_harness_times_events_in_the_sources_zone_and_type(kind, options, time):
+    source = mt.Source("s", schema={"ts": kind}, time="ts", tz="Asia/Tokyo", **options)
+    last = source.by().aggregate(ts=mt.last("ts").over("1h"))
+    with Harness(mt.Pipeline("p", [last]), start="2025-01-01 00:00") as harness:
+        harness.send("s", {})
+        harness.advance("1m")
+        assert harness.get({}) == {"ts_1h": time}
+
+
+@pytest.mark.parametrize(("event", "message"), [([{"user": "a"}], "a dict of its own"), ({"TS": 1}, "mean 'TS'")])
+def test_the_harness_names_a_mistaken_event(event, message):
+    with Harness(pipeline()) as harness, pytest.raises(mt.InputError, match=message):
+        harness.send("payments", event)
