@@ -109,6 +109,29 @@ def test_queries_whose_windows_begin_before_the_history_are_counted(caplog):
     assert not caplog.text
 
 
+def test_a_label_whose_window_begins_before_the_history_is_counted_too(caplog):
+    labelled = mt.Pipeline("labels", [payments.by("user").aggregate(next=mt.count().over(mt.Ahead("1h")))])
+    queries = [{"user": "hot", "ts": HISTORY[0]["ts"] + offset} for offset in (-DAY, -1, 0)]
+    mt.simulate(labelled, {"payments": HISTORY}, queries)
+    assert "2 of 3 queries have a window that begins before the history" in caplog.text
+
+
+def test_a_label_over_logic_ends_with_the_input_that_ends_first():
+    class Unanswered(mt.Logic):
+        def on_event(self, event, context):
+            context.set_timer("10m")
+
+        def on_timer(self, name, context):
+            context.emit()
+
+    shown, clicked = (mt.Source(name, {"user": str}, time="ts", unit="ms") for name in ("shown", "clicked"))
+    rows = mt.process("rows", mt.union(shown, clicked).by("user"), Unanswered)
+    labelled = mt.Pipeline("labels", [rows.by("user").aggregate(next=mt.count().over(mt.Ahead("1h")))])
+    impressions = [{"user": "a", "ts": START + hours * HOUR} for hours in (0, 5, 9)]
+    history = {"shown": impressions, "clicked": [{"user": "b", "ts": START + 2 * HOUR}]}
+    assert mt.simulate(labelled, history, impressions)["next_1h"].to_list() == [1, None, None]
+
+
 def test_a_sample_keeps_whole_entities_with_exact_values_and_grows_with_its_share():
     small, large = (mt.simulate(pipeline(), {"payments": HISTORY}, QUERIES, sample=share) for share in (0.3, 0.6))
     users = set(small["user"])

@@ -11,7 +11,7 @@ from muntin.errors import InputError
 from muntin.features.measures import Span
 from muntin.planner import Plan
 from muntin.planner.plan import Feature
-from muntin.replay.history import Extent, Period
+from muntin.replay.history import Extent, Period, sources_of
 from muntin.state.edges import DAY, Edges
 
 log = logging.getLogger(__name__)
@@ -30,10 +30,11 @@ class Coverage:
         self._starts: dict[Span, int] = {}
         for feature in features:
             span = feature.measure.span
-            extents = [period.narrow(self._seen[name]) for name in plan.fed_by[feature.state] if name in self._seen]
+            sources = sources_of(plan, [feature.state])
+            extents = [period.narrow(self._seen[name]) for name in sources if name in self._seen]
             if span.kind == "ahead":
                 self._labels[feature.name] = self._covers(span, extents)
-            elif span.kind != "lifetime" and extents:
+            if span.kind != "lifetime" and extents:
                 start = max(extent.first for extent in extents)
                 self._starts[span] = max(start, self._starts.get(span, start))
 

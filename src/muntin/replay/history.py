@@ -204,10 +204,6 @@ class History:
         """The batches of the rows that users' logic makes of what is in the spool, up to a time."""
         for source, rows in spool.drive(runner, until):
             yield self.plan.flow(source, rows, self.lookup).batches
-        for name, table in self.plan.sources.items():
-            parents = [parent.name for parent in table.made_from if parent.name not in self.plan.dimensions]
-            for parent in self.seen.keys() & parents:
-                self.seen[name] = self.seen[parent].join(self.seen.get(name))
 
     def lookup(self, state: str, measures: Sequence[Measure], keys: Keys, times: np.ndarray) -> list[Column]:
         """A dimension's rows as of `times`, among those that have flowed so far."""
