@@ -100,6 +100,17 @@ def test_a_sample_gives_rate_keys_skew_and_a_forecast_near_the_later_state(decla
         assert found["sizing"]["memory_bytes"] == pytest.approx(store.engine.stats().bytes, rel=0.25)
 
 
+def test_the_rows_of_closed_windows_are_measured_and_drawn_after_their_source(muntin, tmp_path):
+    (tmp_path / "peaks.py").write_text(
+        "import muntin as mt\nsales = mt.Source('sales', {'shop': str}, time='ts', unit='s')\n"
+        "hours = mt.closed('hours', sales.by('shop').aggregate(n=mt.count().over(mt.Tumbling('1h'))))\n"
+        "pipeline = mt.Pipeline('p', [hours.by('shop').aggregate(peak=mt.max('n_1h').over('7d'))])"
+    )
+    pl.DataFrame({"shop": "a", "ts": range(0, 36_001, 600)}).write_csv(tmp_path / "sales.csv")
+    assert "sample: 10 rows" in muntin("plan", tmp_path / "peaks.py", "--events", f"sales={tmp_path / 'sales.csv'}")
+    assert '    n1(["hours"])\n    n0 --> n1\n' in muntin("plan", tmp_path / "peaks.py", "--mermaid")
+
+
 def test_plan_says_which_features_a_store_lacks_and_changes_nothing(declare, muntin, tmp_path):
     state = tmp_path / "state"
     assert "there is no store" in muntin("plan", declare(), "--state", state, status=1)

@@ -140,9 +140,9 @@ def _measure(history: "History", limit: int) -> dict[str, "Measured"]:
     from muntin.planner.forecast import measure
 
     batches: dict[str, list[pl.DataFrame]] = {}
-    for source in history.sources:
-        for frame in _first(history, source, limit):
-            for state, batch in history.flow(source, frame).items():
+    for source, frame in _samples(history, limit):
+        if frame is not None:
+            for state, batch in history.plan.flow(source, frame, history.lookup).batches.items():
                 batches.setdefault(state, []).append(batch)
     return {state: measure(history.plan.states[state], pl.concat(parts)) for state, parts in batches.items()}
 

@@ -54,6 +54,7 @@ def nodes(plan: Plan) -> list[Node]:
     ids = (f"n{number}" for number in count())
     feeders: dict[str, list[str]] = {state: [] for state in plan.states}
     placed: dict[str, str] = {}
+    tables: dict[str, str] = {}
 
     def add(kind: str, label: str, *inputs: str) -> str:
         found.append(Node(next(ids), kind, label, tuple(dict.fromkeys(inputs))))
@@ -69,9 +70,10 @@ def nodes(plan: Plan) -> list[Node]:
 
     for name, steps in plan.steps.items():
         if name in plan.dimensions:
-            placed[plan.dimensions[name]] = add("dimension", name)
+            tables[name] = placed[plan.dimensions[name]] = add("dimension", name)
         else:
-            follow(steps, add("source", name))
+            tables[name] = add("source", name, *(tables[parent.name] for parent in plan.sources[name].made_from))
+            follow(steps, tables[name])
     for state, spec in plan.states.items():
         if state not in placed:
             features = sum(feature.state == state for feature in plan.features.values())
