@@ -132,6 +132,10 @@ COUNT = "CREATE FEATURE n AS SELECT count() OVER ('1h') FROM s;\n"
         ("CREATE VIEW w AS SELECT *\n  FROM s\n  WHERE v > 1 AND\n     »vv < 2", "did you mean 'v'?"),
         ("CREATE VIEW w AS SELECT »v + 1 FROM s", "a name, with AS"),
         ("CREATE VIEW w AS SELECT k, 1 + »now() AS t FROM s", "now() is refused"),
+        ("CREATE VIEW w AS SELECT v, »v + 1 AS v FROM s", "two columns named 'v'"),
+        ("CREATE VIEW w AS SELECT unnest([v]) AS a, unnest(»[v]) AS b FROM s", "one unnest()"),
+        ("CREATE FEATURE n AS SELECT sum(v, where => v > 1) »FILTER (WHERE v < 3) OVER ('1h') FROM s", "given twice"),
+        ("CREATE SOURCE t (k TEXT) »WITH (time = 'ts', key = 5)", "key= is for a Dimension"),
         ("CREATE VIEW w AS SELECT k FROM s »JOIN d", "write LEFT JOIN"),
         ("CREATE VIEW w AS SELECT k FROM s UNION ALL »SELECT v FROM s", "only one side has 'k'"),
         ("CREATE VIEW w AS SELECT * FROM s WHERE k = »'open", "left open"),
@@ -156,6 +160,12 @@ def test_a_mistake_is_reported_with_its_line_and_column(statements, cause):
         compile_sql((SOURCE + statements.replace("»", "")).encode(), Path("f.sql"))
     assert str(raised.value).startswith(f"f.sql, line {len(lines) + 1}, column {len(last) + 1}: ")
     assert cause in str(raised.value)
+
+
+def test_a_role_takes_the_features_of_every_statement_of_that_name():
+    counts = "".join(f"CREATE FEATURE n AS SELECT count() OVER ('{it}') FROM s GROUP BY k;" for it in ("1h", "1d"))
+    pipeline = compile_sql(f"{SOURCE}{counts} CREATE ROLE r FOR n".encode(), Path("f.sql"))
+    assert build(pipeline).outputs == ("n_1h", "n_1d", "r_n_1h", "r_n_1d")
 
 
 def damaged(rng):

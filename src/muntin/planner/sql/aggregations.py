@@ -64,6 +64,8 @@ def read_aggregate(cursor: Cursor, customs: Makers) -> Written:
         cursor.expect(")")
     else:
         args, options = _arguments(cursor, first=lambda: _columns(cursor))
+    if cursor.peek() == "FILTER" and "where" in options:
+        raise SqlError("the condition is given twice, by where => and by FILTER; join them with AND", cursor.here.start)
     if cursor.take("FILTER"):
         cursor.expect("(")
         cursor.expect("WHERE")

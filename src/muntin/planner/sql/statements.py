@@ -3,6 +3,7 @@
 import pkgutil
 import re
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,8 @@ class _Script:
         self.functions: dict[str, Callable[..., Node]] = {}
         self.aggregates: dict[str, Callable[..., Any]] = {}
         self.views = Views(cursor, self.functions)
-        self.entities: dict[str, Entity] = {}
+        self.entities: dict[str, list[Entity]] = {}
+        """Several statements may create features of one name, over different windows."""
         self.items: list[Features | Role] = []
         self.places: dict[str, Piece] = {}
         """Where each feature was created, for the mistakes that only the whole pipeline shows."""
@@ -91,7 +93,8 @@ class _Script:
         self.views.streams[name.text] = self._table(name, Source)
 
     def _dimension(self, name: Piece) -> None:
-        self.entities[name.text] = self.views.dimensions[name.text] = self._table(name, Dimension)
+        self.views.dimensions[name.text] = dimension = self._table(name, Dimension)
+        self.entities.setdefault(name.text, []).append(dimension)
 
     def _table(self, name: Piece, kind: Callable[..., Any]) -> Any:
         _fresh(name, *self.views.streams, *self.views.dimensions)
@@ -170,7 +173,7 @@ class _Script:
                 item = _with_option(item, name.text, option, value)
         self.items.append(item)
         if isinstance(item, Group):
-            self.entities[name.text] = item
+            self.entities.setdefault(name.text, []).append(item)
             self.places |= dict.fromkeys(item.names(), name)
 
     def _group(self, name: Piece) -> Group:
@@ -200,7 +203,7 @@ class _Script:
         cursor.expect("FOR")
         entities = cursor.several(lambda: known(cursor.name("a feature"), self.entities, "feature or dimension"))
         columns = cursor.options()
-        for entity in entities:
+        for entity in chain.from_iterable(entities):
             self.items.append(role := entity.role(name.text, **columns))
             assert isinstance(entity, Features)
             self.places |= dict.fromkeys((role.prefix + each for each in entity.names()), name)

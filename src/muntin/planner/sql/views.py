@@ -77,12 +77,18 @@ class Views:
         items = self.cursor.several(self._item)
         stream = self.rows()
         before, columns = list(stream.schema), dict[str, str]()
+        for piece, *_ in [item for item in items if item[2]][1:]:
+            raise SqlError("a SELECT takes one unnest(); for every pair, put the next in another view", piece.start)
+        named: set[str] = set()
         for piece, alias, exploded in items:
             if piece.text == "*":
                 columns = {name: name for name in before} | columns
                 continue
             text = as_column(piece, stream)
             with piece.blamed():
+                if (alias or text) in named:
+                    raise DeclarationError(f"there are two columns named {alias or text!r}")
+                named.add(alias or text)
                 if alias is None and text not in before:
                     stream.bind(text)
                     raise DeclarationError(f"give {text!r:.60} a name, with AS")
