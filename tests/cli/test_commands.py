@@ -4,6 +4,7 @@ import pty
 import shlex
 import subprocess
 import sys
+import tomllib
 from contextlib import redirect_stderr
 from pathlib import Path
 from socket import create_connection
@@ -51,6 +52,11 @@ def test_the_commands_that_init_suggests_work(muntin):
     looked_up = {name: json.loads(value) for name, value in map(str.split, printed[-1].splitlines())}
     assert looked_up | starter({"user": "u1", "merchant": "books"}, AT) == looked_up
     assert looked_up["payments_1h"] == 3
+
+
+def test_the_version_is_the_projects(muntin):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert muntin("--version") == f"muntin {project['version']}\n"
 
 
 def test_init_overwrites_nothing(muntin):

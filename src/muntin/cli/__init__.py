@@ -8,6 +8,7 @@ import atexit
 import gc
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -31,7 +32,17 @@ COMMANDS = {
 """Each command's `module:function` (or `module:Typer app`), in the order of the help."""
 
 
-def _root() -> None:
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"muntin {import_module('importlib.metadata').version('muntin')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
     """Declare features once, keep them fresh from Kafka, serve them, and replay their history.
 
     Every option is also an environment variable: --state is MUNTIN_STATE. Start with `muntin init DIR`.
