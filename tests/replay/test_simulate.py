@@ -141,6 +141,14 @@ def test_a_sample_keeps_whole_entities_with_exact_values_and_grows_with_its_shar
     assert features(small, queries) == expected(HISTORY, queries)
 
 
+def test_a_sample_does_not_depend_on_the_order_in_which_features_are_asked_for():
+    users, shops = (payments.by(key).aggregate(**{key: mt.count().over("1h")}) for key in ("user", "shop"))
+    both, history = mt.Pipeline("both", [users, shops]), {"payments": HISTORY}
+    whole = mt.simulate(both, history, QUERIES, sample=0.5)
+    reordered = mt.simulate(both, history, QUERIES, sample=0.5, features=["shop_1h", "user_1h"])
+    assert reordered.to_dicts() == whole.to_dicts() != []
+
+
 def test_only_the_named_features_need_their_sources_and_columns():
     refunds = mt.Source("refunds", schema={"card": str}, time="ts", unit="ms")
     both = mt.Pipeline(

@@ -118,7 +118,9 @@ class Table:
 
     def _chosen(self, typed: pl.DataFrame, share: float) -> np.ndarray:
         """The rows whose first key is in the sample. The hash is stable, so a larger sample contains a smaller."""
-        reading = next(each for each in self.readings if each.keys)
+        declared = list(self.plan.features)
+        keyed = (each for each in self.readings if each.keys)
+        reading = min(keyed, key=lambda each: min(declared.index(feature.name) for feature in each.features))
         questions = _questions(reading, typed, 0)
         slots = Keys.of_batch(self.plan.states[reading.state], questions).hashes % _SAMPLE_SLOTS
         return questions[ROW].to_numpy()[slots < share * _SAMPLE_SLOTS]
