@@ -117,6 +117,7 @@ WRAPPED = {
     "tuple default": "def f(v, ks=(1, NUMBER)): return v in ks",
     "partial's argument": "f = functools.partial(lambda k, v: v * k, k=NUMBER)",
     "partial's body": "f = functools.partial(lambda k, v: v * k * NUMBER, 5)",
+    "global in a generator": "K = NUMBER\ndef f(v): return sum(K * it for it in range(v))",
     "cached": "@functools.cache\ndef f(v): return v * NUMBER",
     "decorated": "def g(v): return v * NUMBER\nf = functools.wraps(g)(lambda v: g(v))",
     "method": "class C:\n def m(self, v): return v * NUMBER\nf = C().m",
@@ -125,7 +126,7 @@ WRAPPED = {
 
 
 @pytest.mark.parametrize("text", WRAPPED.values(), ids=WRAPPED)
-def test_an_edit_is_seen_through_whatever_wraps_the_function(tmp_path, text):
+def test_an_edit_is_seen_wherever_the_function_keeps_it(tmp_path, text):
     def measure(number, name):
         (tmp_path / name).write_text(
             f"import functools, muntin as mt\n{text.replace('NUMBER', number)}\n"
@@ -135,6 +136,15 @@ def test_an_edit_is_seen_through_whatever_wraps_the_function(tmp_path, text):
         return build(mt.load(tmp_path / name)).features["s_1h"].measure
 
     assert measure("2", "a.py") == measure("2", "b.py") != measure("3", "c.py")
+
+
+def test_a_function_may_call_one_that_is_defined_after_it_is_declared():
+    stream = events.derive(x=mt.function(lambda v: later(v), returns=int))
+
+    def later(v):
+        return -v
+
+    assert results(stream) == [-4, 0, -2, 0, -1]
 
 
 def test_parameters_may_be_keywords_only():

@@ -178,6 +178,7 @@ def test_a_timer_may_be_set_with_a_timedelta():
     "member",
     [
         "LIMIT = NUMBER",
+        "def on_event(self, event, context): return NUMBER\nclass L(L):",
         "KINDS = {'a', 'b', 'NUMBER'}",
         "seen: list[int] = msgspec.field(default_factory=lambda: [NUMBER])",
         "since: datetime = datetime(2025, 1, NUMBER)",

@@ -5,6 +5,7 @@ import hashlib
 import inspect
 import linecache
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from types import CodeType
@@ -48,16 +49,23 @@ def _meaning(code: Callable[..., Any]) -> list[Any]:
         return [_meaning(code.func), plain([*code.args, *sorted(code.keywords.items())])]
     if inspect.ismethod(code):
         return _meaning(code.__func__)
-    wrapped = [_meaning(code.__wrapped__)] if hasattr(code, "__wrapped__") else []
+    wrapped: list[Any] = [_meaning(code.__wrapped__)] if hasattr(code, "__wrapped__") else []
     if not inspect.isfunction(code):
         called = type(code).__call__
         return wrapped or (_meaning(called) if inspect.isfunction(called) else [name_of(code)])
     if wrapped and code.__globals__ is not getattr(inspect.unwrap(code), "__globals__", None):
         return wrapped  # a library's decorator, whose text changes with its version
-    around = inspect.getclosurevars(code)
-    constants = [value for name, value in sorted(around.globals.items()) if name.isupper()]
-    defaults = [*(code.__defaults__ or ()), *(code.__kwdefaults__ or {}).values()]
-    return [_body(code.__code__), plain([*defaults, *around.nonlocals.values(), *constants]), *wrapped]
+    settings = [*(code.__defaults__ or ()), *(code.__kwdefaults__ or {}).values()]
+    for cell in code.__closure__ or ():
+        with suppress(ValueError):  # a variable that is assigned only later
+            settings.append(cell.cell_contents)
+    settings += [code.__globals__.get(name) for name in sorted(_names(code.__code__)) if name.isupper()]
+    return [_body(code.__code__), plain(settings), *wrapped]
+
+
+def _names(code: CodeType) -> set[str]:
+    """The globals and attributes that it names, inside comprehensions and inner functions too."""
+    return set(code.co_names).union(*(_names(each) for each in code.co_consts if isinstance(each, CodeType)))
 
 
 def _body(code: CodeType) -> list[Any]:

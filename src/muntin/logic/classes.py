@@ -21,7 +21,7 @@ def check_class(logic: type[Struct]) -> None:
         raise DeclarationError(
             f"each field of {logic.__name__} needs a plain type and a default of that type: {error}"
         ) from None
-    for name, member in _members(logic).items():
+    for name, member in _members(logic):
         if name in ("on_event", "on_timer") and any(kind(member) for kind in _NEVER_RUN):
             raise DeclarationError(
                 f"{logic.__name__}.{name} must be a plain method, with no async or yield; it calls context.emit()"
@@ -36,8 +36,8 @@ def check_class(logic: type[Struct]) -> None:
 def meaning_of(logic: type[Struct], version: int) -> list[Any]:
     """Changes with its fields, their defaults, its constants and its methods."""
     members = _members(logic)
-    methods = (each.fget if isinstance(each, property) else each for each in members.values())
-    constants = plain(members.items(), (tuple, frozenset, *_MUTABLE))
+    methods = (each.fget if isinstance(each, property) else each for _, each in members)
+    constants = plain(members, (tuple, frozenset, *_MUTABLE))
     return [_defaults(logic), constants, fingerprint(*filter(inspect.isroutine, methods), version=version)]
 
 
@@ -45,10 +45,12 @@ def _defaults(logic: type[Struct]) -> Any:
     return msgspec.to_builtins(logic(), order="deterministic")
 
 
-def _members(logic: type[Struct]) -> dict[str, Any]:
-    """Its constants and methods, inherited ones too."""
-    return {
-        name: member
-        for name, member in inspect.getmembers(logic)
+def _members(logic: type[Struct]) -> list[tuple[str, Any]]:
+    """Its constants and methods, with those of its bases, which `super()` can reach even if they are overridden."""
+    bases = [base for base in logic.__mro__ if not base.__module__.startswith(("muntin.", "msgspec", "builtins"))]
+    members = ((name, getattr(base, name, None)) for base in bases for name in sorted(vars(base)))
+    return [
+        (name, member)
+        for name, member in members
         if name not in logic.__struct_fields__ and (inspect.isfunction(member) or not name.startswith("__"))
-    }
+    ]
