@@ -55,6 +55,27 @@ def test_a_field_in_another_case_is_refused_and_not_read_as_null(tmp_path):
         store.ingest("payments", [{"ts": START, "user": "a", "shop": 1, "Amount": 2.0}])
 
 
+def test_a_misspelt_field_is_refused_in_a_list_and_reported_once_for_single_events(tmp_path, caplog):
+    tips = mt.Source("tips", schema={"user": str, "amount": float}, time="ts", unit="ms")
+    totals = tips.by("user").aggregate(n=mt.count().over("1h"), sum=mt.sum("amount").over("1h"))
+    bare = {"ts": START, "user": "a"}
+    with mt.open(mt.Pipeline("tips", [totals]), tmp_path) as store:
+        with pytest.raises(mt.InputError, match="has no column 'amount': did you mean 'amout'"):
+            store.ingest("tips", [bare, bare | {"amout": 2.0}])
+        store.ingest("tips", [bare, bare])
+        store.ingest("tips", [bare | {"amount": 1.0}, bare | {"amounts": 2.0}])
+        assert not caplog.text
+        for _ in range(2):
+            store.ingest("tips", [bare | {"amout": 2.0}])
+        assert caplog.text.count("did you mean 'amout'") == 1
+        assert store.get([bare], at=instant(START + 1)) == [{"n_1h": 6, "sum_1h": 1.0}]
+
+
+def test_an_entity_to_erase_must_be_a_dict(tmp_path):
+    with mt.open(pipeline(), tmp_path) as store, pytest.raises(mt.InputError, match="a dict of its key's columns"):
+        store.erase("a")
+
+
 def test_one_bad_event_keeps_the_whole_batch_out(tmp_path):
     with mt.open(pipeline(), tmp_path) as store:
         store.ingest("payments", HISTORY[:300])
@@ -200,3 +221,22 @@ def test_the_harness_runs_the_engine_on_a_clock_that_the_test_moves():
             counts.append(harness.get({"user": "a"}, ["n_1h"])["n_1h"])
         assert counts == [1, 2, 1, 0]
         assert harness.now.isoformat() == "2040-01-01T01:45:01+00:00"
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "time"),
+    [(int, {"unit": "ms"}, 1735657200000), (str, {"format": "%d/%m/%Y"}, "2024-12-31T15:00:00Z")],
+)
+def test_the_harness_times_events_in_the_sources_zone_and_type(kind, options, time):
+    source = mt.Source("s", schema={"ts": kind}, time="ts", tz="Asia/Tokyo", **options)
+    last = source.by().aggregate(ts=mt.last("ts").over("1h"))
+    with Harness(mt.Pipeline("p", [last]), start="2025-01-01 00:00") as harness:
+        harness.send("s", {})
+        harness.advance("1m")
+        assert harness.get({}) == {"ts_1h": time}
+
+
+@pytest.mark.parametrize(("event", "message"), [([{"user": "a"}], "a dict of its own"), ({"TS": 1}, "mean 'TS'")])
+def test_the_harness_names_a_mistaken_event(event, message):
+    with Harness(pipeline()) as harness, pytest.raises(mt.InputError, match=message):
+        harness.send("payments", event)

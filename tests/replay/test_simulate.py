@@ -109,6 +109,29 @@ def test_queries_whose_windows_begin_before_the_history_are_counted(caplog):
     assert not caplog.text
 
 
+def test_a_label_whose_window_begins_before_the_history_is_counted_too(caplog):
+    labelled = mt.Pipeline("labels", [payments.by("user").aggregate(next=mt.count().over(mt.Ahead("1h")))])
+    queries = [{"user": "hot", "ts": HISTORY[0]["ts"] + offset} for offset in (-DAY, -1, 0)]
+    mt.simulate(labelled, {"payments": HISTORY}, queries)
+    assert "2 of 3 queries have a window that begins before the history" in caplog.text
+
+
+def test_a_label_over_logic_ends_with_the_input_that_ends_first():
+    class Unanswered(mt.Logic):
+        def on_event(self, event, context):
+            context.set_timer("10m")
+
+        def on_timer(self, name, context):
+            context.emit()
+
+    shown, clicked = (mt.Source(name, {"user": str}, time="ts", unit="ms") for name in ("shown", "clicked"))
+    rows = mt.process("rows", mt.union(shown, clicked).by("user"), Unanswered)
+    labelled = mt.Pipeline("labels", [rows.by("user").aggregate(next=mt.count().over(mt.Ahead("1h")))])
+    impressions = [{"user": "a", "ts": START + hours * HOUR} for hours in (0, 5, 9)]
+    history = {"shown": impressions, "clicked": [{"user": "b", "ts": START + 2 * HOUR}]}
+    assert mt.simulate(labelled, history, impressions)["next_1h"].to_list() == [1, None, None]
+
+
 def test_a_sample_keeps_whole_entities_with_exact_values_and_grows_with_its_share():
     small, large = (mt.simulate(pipeline(), {"payments": HISTORY}, QUERIES, sample=share) for share in (0.3, 0.6))
     users = set(small["user"])
@@ -116,6 +139,14 @@ def test_a_sample_keeps_whole_entities_with_exact_values_and_grows_with_its_shar
     assert set() < users < set(large["user"]) < {query["user"] for query in QUERIES}
     assert small.select(*queries[0]).to_dicts() == queries
     assert features(small, queries) == expected(HISTORY, queries)
+
+
+def test_a_sample_does_not_depend_on_the_order_in_which_features_are_asked_for():
+    users, shops = (payments.by(key).aggregate(**{key: mt.count().over("1h")}) for key in ("user", "shop"))
+    both, history = mt.Pipeline("both", [users, shops]), {"payments": HISTORY}
+    whole = mt.simulate(both, history, QUERIES, sample=0.5)
+    reordered = mt.simulate(both, history, QUERIES, sample=0.5, features=["shop_1h", "user_1h"])
+    assert reordered.to_dicts() == whole.to_dicts() != []
 
 
 def test_only_the_named_features_need_their_sources_and_columns():
@@ -160,7 +191,9 @@ IN_SECONDS = [event | {"ts": event["ts"] // 1000} for event in QUERIES]
         ({"events": "history.csv"}, "a dict by source"),
         ({"features": ["n_1d"]}, "no feature 'n_1d'"),
         ({"features": "n_1h"}, "a list of names"),
+        ({"events": {payments: HISTORY}}, "give a source by its name, such as 'payments'"),
         ({"sample": 10}, "at most 1"),
+        ({"sample": "1%"}, "at most 1"),
         ({"memory": "plenty"}, "like 512MB"),
         ({"since": "2024-01-02", "until": "2024-01-01"}, "must be before"),
     ],

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -66,8 +67,8 @@ class Table:
         self._shelf, self._sample = shelf, sample
         self._sampled: dict[str, list[pl.DataFrame]] = {}
         self._chunks: list[_Chunk] = []
-        if sample is not None and not 0 < sample <= 1:
-            raise InputError(f"sample is a share of the entities, above 0 and at most 1, not {sample}")
+        if sample is not None and not (isinstance(sample, Real) and 0 < sample <= 1):
+            raise InputError(f"sample is a share of the entities, above 0 and at most 1, not {sample!r}")
         if sample is not None and not any(reading.keys for reading in self.readings):
             raise InputError("sample picks entities by their key, and none of these features has one")
 
@@ -117,7 +118,9 @@ class Table:
 
     def _chosen(self, typed: pl.DataFrame, share: float) -> np.ndarray:
         """The rows whose first key is in the sample. The hash is stable, so a larger sample contains a smaller."""
-        reading = next(each for each in self.readings if each.keys)
+        declared = list(self.plan.features)
+        keyed = (each for each in self.readings if each.keys)
+        reading = min(keyed, key=lambda each: min(declared.index(feature.name) for feature in each.features))
         questions = _questions(reading, typed, 0)
         slots = Keys.of_batch(self.plan.states[reading.state], questions).hashes % _SAMPLE_SLOTS
         return questions[ROW].to_numpy()[slots < share * _SAMPLE_SLOTS]
