@@ -13,7 +13,7 @@ from pathlib import Path
 from muntin import cli
 from muntin.agents.changelog import Changelog
 from muntin.state.engine import Engine
-from muntin.topics.follower import Follower
+from muntin.topics.bookmarks import Bookmarks
 from muntin.topics.intake import Intake
 
 
@@ -47,7 +47,7 @@ def has_pages(records):
 # The method, whether the fault comes after it or before, for which arguments, and what happens.
 FAULTS = {
     "between destinations": (Intake, "_deliver", "after", lambda to, frames, stops: frames, die_once_delivered),
-    "before the commit of offsets": (Follower, "commit", "before", lambda offsets: True, die),
+    "before the commit of offsets": (Bookmarks, "write", "before", lambda offsets: True, die),
     "after applying": (Engine, "apply", "after", lambda *_: True, die),
     "inside a transaction": (Changelog, "_produce", "after", lambda _, records: has_pages(records), die),
     "before the local write": (Changelog, "_copy", "before", lambda puts, *_: has_pages(puts), die),

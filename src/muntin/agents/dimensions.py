@@ -78,7 +78,7 @@ class Dimensions:
             raise InputError(
                 f"the dimension {name!r} has no rows to join: create its topic {topic!r}, or pass --events {name}=PATH"
             )
-        follower, sender = Follower(cluster, topic, "", self._host.options.batch_bytes // 4), Sender(cluster.broker)
+        follower, sender = Follower(cluster, topic, self._host.options.batch_bytes // 4), Sender(cluster.broker)
         beat = 0.0
         while True:
             if time.monotonic() >= beat:

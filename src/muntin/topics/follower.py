@@ -2,78 +2,56 @@
 
 import time
 from collections import deque
-from collections.abc import Collection, Mapping
-from contextlib import suppress
-from functools import partial
+from collections.abc import Collection, Iterator, Mapping
+from itertools import islice, takewhile
 
-from confluent_kafka import KafkaException, TopicPartition
-
-from muntin.errors import MuntinError, UnavailableError
-from muntin.topics.cluster import Cluster, LostInputError, positions, take
+from muntin.errors import MuntinError
+from muntin.topics.cluster import Cluster, LostInputError
+from muntin.topics.fetching import Fetcher, Record, Stretch
 from muntin.topics.records import Taken
 
 LINGER = 0.04
-"""Seconds for which a batch waits for company."""
+"""The least seconds between batches, unless there is a backlog."""
 _HANDFUL = 2048
-"""Messages per call of the client, which holds the GIL meanwhile: a read waits for one handful at most."""
+"""Messages per call of the decoder, which holds the GIL meanwhile."""
 _OVERHEAD = 100
 """Bytes that a message counts for beyond its value, so that tiny ones fill a batch too."""
 
 
 class Follower:
-    """For one thread. `batch_bytes` bounds a batch, and the client fetches two ahead."""
+    """For one thread. `batch_bytes` bounds a batch, and about as much again may have been fetched."""
 
-    def __init__(self, cluster: Cluster, topic: str, group: str, batch_bytes: int) -> None:
+    def __init__(self, cluster: Cluster, topic: str, batch_bytes: int) -> None:
         self._cluster, self.topic, self._batch_bytes = cluster, topic, batch_bytes
-        ahead = {"queued.max.messages.kbytes": batch_bytes >> 9, "queued.min.messages": 200_000}
-        self._connect = partial(
-            cluster.broker.consumer, group, **ahead, **{"fetch.max.bytes": max(batch_bytes, 1 << 20)}
-        )
-        self._consumer = self._connect()
-        self._seen: set[int] = set()
+        self._fetcher = Fetcher(cluster.broker, topic, max(batch_bytes // 2, 1 << 20))
+        self._fetched: deque[Stretch] = deque()
         self.positions: dict[int, int] = {}
         """The next offset of each partition being read."""
         self._ends: dict[int, deque[tuple[float, int]]] = {}
         self._as_of: dict[int, float] = {}
-        self._committed: Mapping[int, int] = {}
         self._message_bytes = 1 << 16
-
-    def committed(self, partitions: Collection[int]) -> dict[int, int]:
-        try:
-            found = self._consumer.committed([TopicPartition(self.topic, each) for each in partitions], 10)
-        except KafkaException as error:
-            raise UnavailableError(f"cannot fetch the committed offsets of {self.topic}") from error
-        return {each.partition: each.offset for each in found if each.offset >= 0}
-
-    def commit(self, offsets: Mapping[int, int]) -> None:
-        """Note where the next reader should begin. A commit that fails only makes it repeat more."""
-        if offsets != self._committed:
-            self._committed = offsets
-            with suppress(KafkaException):
-                self._consumer.commit(offsets=[TopicPartition(self.topic, *each) for each in offsets.items()])
+        self._next_batch = 0.0
 
     def go_to(self, offsets: Mapping[int, int]) -> None:
-        """Begin to read these partitions, or move within them.
-
-        A client forgets its old position only some time later, and that position would claim messages that were never
-        read. So a partition that it has had before takes a new client.
-        """
+        """Begin to read these partitions, or move within them."""
         self.positions |= offsets
         self._ends |= {partition: deque() for partition in offsets}
-        for partition in offsets:
-            self._as_of.pop(partition, None)
-        if self._seen.intersection(offsets):
-            self._consumer.close()
-            self._consumer, self._seen, offsets = self._connect(), set(), self.positions
-        self._seen.update(offsets)
-        self._consumer.incremental_assign([TopicPartition(self.topic, *each) for each in offsets.items()])
+        self._start_again(offsets)
 
     def leave(self, partitions: Collection[int]) -> None:
-        if partitions:
-            self._consumer.incremental_unassign([TopicPartition(self.topic, each) for each in partitions])
         for partition in partitions:
             del self.positions[partition], self._ends[partition]
+        self._start_again(partitions)
+
+    def close(self) -> None:
+        self._fetcher.close()
+
+    def _start_again(self, changed: Collection[int]) -> None:
+        for partition in changed:
             self._as_of.pop(partition, None)
+        if changed:
+            self._fetched.clear()
+            self._fetcher.start_at(self.positions)
 
     def sample_ends(self, as_of: float | None = None) -> None:
         """`as_of` is for a topic whose writer lags: the moment up to which it has written all that it should."""
@@ -88,33 +66,37 @@ class Follower:
             self._as_of[partition] = ends.popleft()[0]
         return self._as_of.get(partition, 0.0)
 
-    def gather(self, wait: float = LINGER) -> Taken:
-        """A batch: small and prompt on a quiet stream, and as large as allowed under backlog.
+    def gather(self, wait: float = LINGER, stops: Mapping[int, int] | None = None) -> Taken:
+        """A batch: prompt on a quiet stream, and as large as allowed under backlog.
 
         It is empty if no message comes in `wait` seconds. Raises LostInputError, with `positions` unmoved,
-        if Kafka no longer has one of them: see `still_held`.
+        if Kafka no longer has one of them: see `still_held`. Messages from `stops` on are left out.
         """
-        reached = dict(self.positions)
-        pieces, size, closes = [self._take(1, wait, reached)], 0, time.monotonic() + LINGER
-        while pieces[0].messages and size < self._batch_bytes:
+        if not self.positions:
+            time.sleep(wait)
+        elif not self._fetched:
+            pause = 0.0 if self._fetcher.behind else min(wait, max(0.0, self._next_batch - time.monotonic()))
+            time.sleep(pause)
+            self._fetched += self._fetcher.fetch(wait - pause)
+        if self._fetched:
+            self._next_batch = time.monotonic() + LINGER
+        pieces, size, reached = [], 0, dict(self.positions)
+        while self._fetched and size < self._batch_bytes:
+            partition, records, end = self._fetched[0]
+            if stops and end > stops[partition]:
+                records = _before(stops[partition], records)
             most = max(1, min(_HANDFUL, self._batch_bytes // self._message_bytes))
-            pieces.append(self._take(most, max(0.0, closes - time.monotonic()), reached))
-            if messages := pieces[-1].messages:
-                size += (added := sum(map(len, messages)) + _OVERHEAD * len(messages))
-                self._message_bytes = added // len(messages)
+            if messages := list(islice(records, most)):
+                pieces.append(Taken.of(self.topic, partition, messages))
+                size += (added := sum(map(len, filter(None, pieces[-1].values))) + _OVERHEAD * len(messages))
+                self._message_bytes, reached[partition] = added // len(messages), messages[-1].offset + 1
             if len(messages) < most:
-                break
+                reached[partition] = end
+                self._fetched.popleft()
+            if not self._fetched and self._fetcher.behind and size < self._batch_bytes:
+                self._fetched += self._fetcher.fetch(LINGER)
         self.positions |= reached
-        return Taken.join(pieces)
-
-    def _take(self, most: int, wait: float, reached: dict[int, int]) -> Taken:
-        """Some messages, with `reached` moved past them."""
-        messages, moves = take(self._consumer, most, wait), []
-        for partition, offset in positions(self._consumer, self.topic, reached).items():
-            if offset > reached[partition]:
-                moves.append(offset - reached[partition])
-                reached[partition] = offset
-        return Taken.of(messages, unbroken=moves == [len(messages)])
+        return Taken.join(self.topic, pieces)
 
     def still_held(self, error: LostInputError) -> dict[int, int]:
         """For each partition, the first offset from its position on that Kafka still has."""
@@ -126,3 +108,7 @@ class Follower:
                     "truncated or made again. `muntin replay --broker` starts a generation that reads it afresh"
                 ) from error
         return {partition: max(offset, bounds[partition][0]) for partition, offset in self.positions.items()}
+
+
+def _before(stop: int, records: Iterator[Record]) -> Iterator[Record]:
+    return takewhile(lambda record: record.offset < stop, records)

@@ -21,15 +21,7 @@ _PATIENCE_MS = 5000
 @asynccontextmanager
 async def connected(broker: Broker) -> AsyncIterator[AIOKafkaAdminClient]:
     """A client for `owners`. A failure ends it as an UnavailableError: the coordinator may have moved."""
-    admin = AIOKafkaAdminClient(
-        bootstrap_servers=[server.strip() for server in broker.servers.split(",")],
-        request_timeout_ms=_PATIENCE_MS,
-        security_protocol=broker.security_protocol,
-        ssl_context=broker.tls_context(),
-        sasl_mechanism=broker.sasl_mechanism,
-        sasl_plain_username=broker.sasl_username,
-        sasl_plain_password=broker.sasl_password,
-    )
+    admin = AIOKafkaAdminClient(**broker.aiokafka_options(), request_timeout_ms=_PATIENCE_MS)
     try:
         await admin.start()
         yield admin

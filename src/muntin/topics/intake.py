@@ -21,12 +21,13 @@ from muntin.serving import metrics
 from muntin.state.layout import lane_ids
 from muntin.topics import resending
 from muntin.topics.batches import OFFSET_BITS, Batch, Cover, Rewind, split
+from muntin.topics.bookmarks import Bookmarks
 from muntin.topics.cluster import Cluster, LostInputError, Sender, patiently
 from muntin.topics.envelope import frame_bytes, seal
 from muntin.topics.follower import Follower
 from muntin.topics.generations import Generation, pool_specs
 from muntin.topics.logic_state import Progress
-from muntin.topics.records import Converted, Taken, account, convert, dead_letter, report
+from muntin.topics.records import Converted, Taken, account, convert, report
 from muntin.topics.settings import LARGEST_MESSAGE
 
 if TYPE_CHECKING:
@@ -61,7 +62,8 @@ class Intake:
         self._specs = {spec.id: spec for spec in pool_specs(home.plan, home.pool)}
         self._fed = lane_ids(list(self._specs.values()))
         group = f"{home.generation.name(home.pool)}.intake.{source}"
-        self._follower = Follower(home.cluster, self._topic, group, batch_bytes)
+        self._follower = Follower(home.cluster, self._topic, batch_bytes)
+        self._bookmarks = Bookmarks(home.cluster.broker, group, self._topic)
         self._sender = Sender(home.cluster.broker, **{"message.timeout.ms": 0})
         starts = home.generation.starts.get(source, {})
         self._repeats = resending.repeats(home.cluster, home.plan.name, self._topic, starts, home.generation.number)
@@ -89,13 +91,13 @@ class Intake:
                 taken = self._follower.gather(0.0 if due else max(0.0, beat - time.monotonic()))
             except LostInputError as error:
                 # The jump is a gap to any partition that still needed those offsets, and it will say so.
-                self._send(Taken.join([]), dict(self._follower.positions), to_all=True)
+                self._send(Taken.join(self._topic), dict(self._follower.positions), to_all=True)
                 self._go_to(patiently(partial(self._follower.still_held, error)))
                 continue
             self._send(taken, dict(self._follower.positions), to_all=due)
             if due and self._chains:
                 self._sender.flush()
-                self._follower.commit({partition: min(chain) for partition, chain in self._chains.items()})
+                self._bookmarks.write({partition: min(chain) for partition, chain in self._chains.items()})
 
     def _survey(self, assigned: Collection[int]) -> None:
         """Follow changes of assignment, added partitions and requests to rewind."""
@@ -106,7 +108,7 @@ class Intake:
         follower.leave(follower.positions.keys() - mine)
         self._chains = {partition: chain for partition, chain in self._chains.items() if partition in mine}
         if added := mine - follower.positions.keys():
-            known = self._generation.starts.get(self._source, {}) | follower.committed(added)
+            known = self._generation.starts.get(self._source, {}) | self._bookmarks.read(added)
             self._go_to({partition: known.get(partition, 0) for partition in added})
         while not self._rewinds.empty():
             self._go_back(self._rewinds.get())
@@ -151,7 +153,7 @@ class Intake:
         half = len(taken.messages) // 2
         if not half:
             cause = f"its rows take more than the {LARGEST_MESSAGE >> 20} MB of one message"
-            report(self._sender, self._plan.name, dead_letter(self._source, taken.messages[0], cause))
+            report(self._sender, self._plan.name, taken.letter(self._source, 0, cause))
             return self._send(taken.part(slice(0)), stops, to_all)
         later = taken.part(slice(half, None))
         partitions, firsts = np.unique(later.origins >> OFFSET_BITS, return_index=True)
@@ -179,5 +181,11 @@ class Intake:
             covers.append(Cover(partition, chain[destination], stop, self._follower.as_of(partition, stop)))
             chain[destination] = stop
         batch = Batch(self._source, self._identity, covers, frames, dict(self._newest), self._fed)
-        if not (self._plan.sources[self._source].partitioned_by and self._home.hand_over(destination, batch)):
+        if not (self._hands_over() and self._home.hand_over(destination, batch)):
             self._sender.send(self._generation.topic("batches", self._home.pool), seal(batch), partition=destination)
+
+    def _hands_over(self) -> bool:
+        """Rows that skip the batch topic must be read from the source again if their partition moves before it has
+        saved them. That is worth it only where it spares half of the shuffle or more."""
+        mostly_here = 2 * len(self._home.assigned) >= self._generation.partitions
+        return mostly_here or bool(self._plan.sources[self._source].partitioned_by)

@@ -7,6 +7,7 @@ once whoever is killed when. The emitted rows go to a topic, which intake reads 
 import logging
 import time
 from collections.abc import Iterator
+from contextlib import closing
 
 import msgspec
 import numpy as np
@@ -25,7 +26,7 @@ from muntin.topics.dead_letters import DeadLetter
 from muntin.topics.follower import Follower
 from muntin.topics.intake import HEARTBEAT, Home
 from muntin.topics.logic_state import Progress, Writer, apply_erasures, is_draft, saved
-from muntin.topics.records import Taken, convert, dead_letter, report
+from muntin.topics.records import Taken, convert, report
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +42,9 @@ class LiveLogic:
         while True:
             try:
                 if 0 in self.home.assigned and not is_draft(self.home.cluster, self.home.generation):
-                    term = Term(self)
-                    while 0 in self.home.assigned:
-                        term.step()
+                    with closing(Term(self)) as term:
+                        while 0 in self.home.assigned:
+                            term.step()
             except UnavailableError as error:
                 log.info("users' logic starts again from its last transaction: %s", error)
             time.sleep(HEARTBEAT)
@@ -79,6 +80,10 @@ class Term:
             self._commit(emitted, letters)
         if due:
             self._progress.note(min(each.as_of for each in self._inputs))
+
+    def close(self) -> None:
+        for each in self._inputs:
+            each.close()
 
     def _take(self, source: "_Input", taken: Taken, now: int) -> list[DeadLetter]:
         if not taken.messages:
@@ -119,7 +124,7 @@ class Term:
             return DeadLetter(name, self._writer.topic, 0, number, failure.time // 1000, failure.cause, None, value)
         batch = taken[failure.source]
         for index in np.flatnonzero(batch.origins == failure.place):
-            return dead_letter(name, batch.messages[index], failure.cause)
+            return batch.letter(name, index, failure.cause)
         origin = self._plan.sources[failure.source].topic, *divmod(failure.place, 1 << OFFSET_BITS)
         return DeadLetter(name, *origin, failure.time // 1000, failure.cause, None, value)
 
@@ -131,7 +136,7 @@ class _Input:
         home = logic.home
         self.source, self._runner, self._cluster, self._skip_lost = source, runner, home.cluster, logic.skip_lost
         self._topic, self._note = home.plan.sources[source].topic, f"offsets of {source}".encode()
-        self._follower = Follower(home.cluster, self._topic, "", logic.batch_bytes)
+        self._follower = Follower(home.cluster, self._topic, logic.batch_bytes)
         starts = home.generation.starts.get(source, {})
         self.repeats = resending.repeats(home.cluster, home.plan.name, self._topic, starts, home.generation.number)
         self._offsets: dict[int, int] = starts | runner.notes.items.get(self._note, {})
@@ -156,7 +161,7 @@ class _Input:
                 raise LostInputError(f"{error}. Rebuild with `muntin replay --broker`, or pass --skip-lost") from error
             log.error("%s: users' logic goes on without what was deleted", error)
             self._follower.go_to(self._follower.still_held(error))
-            taken = Taken.join([])
+            taken = Taken.join(self._topic)
         self._offsets |= self._follower.positions
         return taken
 
@@ -174,6 +179,9 @@ class _Input:
 
     def note_offsets(self) -> None:
         self._runner.notes.put(self._note, dict(self._offsets))
+
+    def close(self) -> None:
+        self._follower.close()
 
     def _lane(self, partition: int) -> str:
         return f"{self.source}[{partition}]"

@@ -8,9 +8,9 @@ from confluent_kafka import KafkaException
 from muntin.errors import UnavailableError
 from muntin.logic.records import Changes
 from muntin.logic.runner import Runner
+from muntin.topics.bookmarks import Bookmarks
 from muntin.topics.cluster import PATIENCE, Cluster, Sender
 from muntin.topics.envelope import seal, unseal
-from muntin.topics.follower import Follower
 from muntin.topics.generations import Generation, Registry
 from muntin.topics.history import erasures
 
@@ -86,14 +86,14 @@ class Writer(Sender):
 class Progress:
     """The moment up to which the logic has taken all its input, so that `lag_seconds` shows when it stalls.
 
-    It is kept as a consumer group's offset, in milliseconds, which any worker can fetch cheaply.
+    It is kept in milliseconds.
     """
 
     def __init__(self, cluster: Cluster, generation: Generation) -> None:
-        self._group = Follower(cluster, generation.topic("logic"), generation.topic("logic"), 1 << 20)
+        self._group = Bookmarks(cluster.broker, generation.topic("logic"), generation.topic("logic"))
 
     def as_of(self) -> float:
-        return self._group.committed([0]).get(0, 0) / 1000
+        return self._group.read([0]).get(0, 0) / 1000
 
     def note(self, as_of: float) -> None:
-        self._group.commit({0: int(as_of * 1000)})
+        self._group.write({0: int(as_of * 1000)})

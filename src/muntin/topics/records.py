@@ -1,13 +1,12 @@
 """From a source topic's messages to the batches of its states. A bad record costs that record only."""
 
 import time
-from collections.abc import Callable, Iterable
-from operator import itemgetter
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from confluent_kafka import Message
 
 from muntin.columns import TIME
 from muntin.features.functions import FunctionError
@@ -17,6 +16,7 @@ from muntin.topics import dead_letters
 from muntin.topics.batches import OFFSET_BITS, ORIGIN
 from muntin.topics.cluster import Sender, patiently
 from muntin.topics.dead_letters import DeadLetter
+from muntin.topics.fetching import Record
 
 if TYPE_CHECKING:
     from muntin.planner import Plan
@@ -24,37 +24,37 @@ if TYPE_CHECKING:
 
 
 class Taken(NamedTuple):
-    """Messages, with what has been taken from each. It is the only work done per event."""
+    """Messages of one topic, with the value and the `ORIGIN` of each."""
 
-    messages: list[Message]
+    topic: str
+    messages: list[Record]
     values: list[bytes | None]
     origins: np.ndarray
 
     @classmethod
-    def of(cls, messages: list[Message], *, unbroken: bool = False) -> "Taken":
-        """`unbroken` says that they come from one partition, and that no offset is missing between them."""
-        if unbroken:
-            partitions, offsets = _numbers(messages[:1], Message.partition), _numbers(messages[:1], Message.offset)
-            offsets = offsets + np.arange(len(messages))
-        else:
-            partitions, offsets = _numbers(messages, Message.partition), _numbers(messages, Message.offset)
-        return cls(messages, list(map(Message.value, messages)), partitions << OFFSET_BITS | offsets)
+    def of(cls, topic: str, partition: int, messages: list[Record]) -> "Taken":
+        offsets = np.arange(messages[0].offset, messages[0].offset + len(messages))
+        if offsets[-1] != messages[-1].offset:
+            offsets = np.fromiter(map(attrgetter("offset"), messages), np.int64, len(messages))
+        return cls(topic, messages, list(map(attrgetter("value"), messages)), partition << OFFSET_BITS | offsets)
 
     @classmethod
-    def join(cls, pieces: "list[Taken]") -> "Taken":
-        messages: list[Message] = []
+    def join(cls, topic: str, pieces: "Sequence[Taken]" = ()) -> "Taken":
+        messages: list[Record] = []
         values: list[bytes | None] = []
         for piece in pieces:
             messages += piece.messages
             values += piece.values
-        return cls(messages, values, np.concatenate([np.empty(0, np.int64), *(piece.origins for piece in pieces)]))
+        origins = np.concatenate([np.empty(0, np.int64), *(piece.origins for piece in pieces)])
+        return cls(topic, messages, values, origins)
 
     def part(self, which: slice) -> "Taken":
-        return Taken(self.messages[which], self.values[which], self.origins[which])
+        return Taken(self.topic, self.messages[which], self.values[which], self.origins[which])
 
-
-def _numbers(messages: list[Message], part: Callable[[Message], Any]) -> np.ndarray:
-    return np.fromiter(map(part, messages), np.int64, len(messages))
+    def letter(self, source: str, index: int, cause: str) -> DeadLetter:
+        message, partition = self.messages[index], int(self.origins[index]) >> OFFSET_BITS
+        origin = self.topic, partition, message.offset, message.timestamp
+        return DeadLetter(source, *origin, cause, message.key, message.value)
 
 
 class Converted(NamedTuple):
@@ -63,11 +63,6 @@ class Converted(NamedTuple):
     skipped: int
     """Events that a replay, or an earlier copy, has counted."""
     letters: list[DeadLetter]
-
-
-def dead_letter(source: str, message: Message, cause: str) -> DeadLetter:
-    origin: tuple[Any, Any, Any, int] = message.topic(), message.partition(), message.offset(), message.timestamp()[1]
-    return DeadLetter(source, *origin, cause, message.key(), message.value())
 
 
 def convert(
@@ -83,7 +78,7 @@ def convert(
     Events before `cutover` belong to a replay, and the origins in `repeats` are copies of other messages.
     """
     decoded = patiently(lambda: decode(plan.sources[source].shape, taken, plan.columns(source)))
-    letters = [dead_letter(source, taken.messages[index], cause) for index, cause in decoded.bad]
+    letters = [taken.letter(source, index, cause) for index, cause in decoded.bad]
     frame = decoded.frame.with_columns(pl.Series(ORIGIN, taken.origins[decoded.rows]))
     if cutover is not None:
         frame = frame.filter(pl.col(TIME) >= cutover)
@@ -98,7 +93,7 @@ def convert(
             if not causes:
                 raise
             for index in np.flatnonzero(np.isin(taken.origins, list(causes))):
-                letters.append(dead_letter(source, taken.messages[index], causes[taken.origins[index]]))
+                letters.append(taken.letter(source, index, causes[taken.origins[index]]))
             frame = frame.filter(~pl.col(ORIGIN).is_in(list(causes)))
 
 
@@ -120,7 +115,7 @@ def decode(shape: Shape, taken: Taken, columns: Iterable[str] | None) -> Decoded
     """Raises UnavailableError while a schema registry is down, which says nothing about the records."""
     keys, timestamps = None, None
     if uses_record(shape):
-        keys = list(map(Message.key, taken.messages))
-        timestamps = list(map(itemgetter(1), map(Message.timestamp, taken.messages)))
+        keys = list(map(attrgetter("key"), taken.messages))
+        timestamps = list(map(attrgetter("timestamp"), taken.messages))
     now = time.time_ns() // 1000
     return decode_messages(shape, taken.values, columns=columns, now=now, keys=keys, timestamps=timestamps)

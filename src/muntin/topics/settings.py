@@ -79,6 +79,17 @@ class Broker:
             raise MuntinError(f"cannot load Kafka's TLS files ({files}): {error}") from error
         return context
 
+    def aiokafka_options(self) -> dict[str, Any]:
+        return {
+            "bootstrap_servers": [server.strip() for server in self.servers.split(",")],
+            "client_id": "muntin",
+            "security_protocol": self.security_protocol,
+            "ssl_context": self.tls_context(),
+            "sasl_mechanism": self.sasl_mechanism,
+            "sasl_plain_username": self.sasl_username,
+            "sasl_plain_password": self.sasl_password,
+        }
+
     def admin(self, **options: Any) -> AdminClient:
         return AdminClient(self._config({"allow.auto.create.topics": False} | options))
 

@@ -27,7 +27,6 @@ from muntin.state.spec import StateSpec
 from muntin.state.storage import Storage
 from muntin.state.words.jit import Ints, Mask
 
-
 _LARGE = 1 << 16
 """Unsaved runs of this many words are seldom merged before their checkpoint, which comes before there are many."""
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -10,15 +11,16 @@ import numpy as np
 import polars as pl
 
 from muntin.columns import TIME
-from muntin.errors import InputError
+from muntin.errors import InputError, UnavailableError
 from muntin.inputs import Rejects, Shape, read_events
 from muntin.inputs.pieces import Fault, Piece
 from muntin.planner import Plan
 from muntin.replay.history import Extent
 from muntin.topics import dead_letters
-from muntin.topics.cluster import Cluster, Sender, patiently
+from muntin.topics.cluster import PATIENCE, Cluster, Sender, patiently
 from muntin.topics.dead_letters import DeadLetter
-from muntin.topics.records import Taken, dead_letter, decode
+from muntin.topics.follower import Follower
+from muntin.topics.records import Taken, decode
 from muntin.topics.resending import repeats
 
 log = logging.getLogger(__name__)
@@ -61,7 +63,7 @@ class TopicHistory:
         first, count = None, 0
         for taken in self._chunks():
             decoded = patiently(partial(decode, shape, taken, columns))
-            if letters := [dead_letter(shape.name, taken.messages[index], cause) for index, cause in decoded.bad]:
+            if letters := [taken.letter(shape.name, index, cause) for index, cause in decoded.bad]:
                 self._set_aside(letters, rejects)
                 first, count = first or letters[0], count + len(letters)
             yield decoded.frame.filter(~np.isin(taken.origins[decoded.rows], copies))
@@ -72,15 +74,16 @@ class TopicHistory:
             log.warning(f"left out {count:,} bad records, such as {first.origin}: {first.cause}. {where}")
 
     def _chunks(self) -> Iterator[Taken]:
-        pieces, size = [], 0
-        for messages in self.cluster.read(self.topic, self.ranges):
-            pieces.append(Taken.of(messages))
-            size += sum(map(len, messages)) + 100 * len(messages)
-            if size >= _CHUNK_BYTES:
-                yield Taken.join(pieces)
-                pieces, size = [], 0
-        if pieces:
-            yield Taken.join(pieces)
+        stops = {partition: stop for partition, (_, stop) in self.ranges.items()}
+        with closing(Follower(self.cluster, self.topic, _CHUNK_BYTES)) as follower:
+            follower.go_to({partition: start for partition, (start, stop) in self.ranges.items() if start < stop})
+            while before := dict(follower.positions):
+                taken = follower.gather(PATIENCE, stops)
+                if follower.positions == before:
+                    raise UnavailableError(f"Kafka stopped sending the topic {self.topic}")
+                follower.leave([each for each, offset in follower.positions.items() if offset >= stops[each]])
+                if taken.messages:
+                    yield taken
 
     def _set_aside(self, letters: list[DeadLetter], rejects: Rejects | None) -> None:
         if rejects:
