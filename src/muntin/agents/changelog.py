@@ -27,7 +27,7 @@ from muntin.topics.generations import TOMBSTONES_KEPT_MS
 log = logging.getLogger(__name__)
 
 _FENCE = b"__muntin\0fence__"
-_LOCAL_WRITE = 512 << 10
+_LOCAL_WRITE = 128 << 10
 
 
 class DisownedError(UnavailableError):
@@ -47,7 +47,7 @@ class Changelog:
 
     def __init__(self, cluster: Cluster, topic: str, partition: int, path: Path, write_buffer: int) -> None:
         self._topic, self._partition, self._path = topic, partition, path
-        self._rocks = partial(RocksStorage, path, sync=False, write_buffer=write_buffer)
+        self._rocks = partial(RocksStorage, path, durable=False, write_buffer=write_buffer)
         self._identity = cluster.describe(topic)[0]
         self._producer = cluster.broker.producer(**{"transactional.id": f"{topic}.{partition}"})
         self._fence_offset = self._fence(cluster)
@@ -128,9 +128,14 @@ class Changelog:
             raise kind(f"cannot take over {self._topic}[{self._partition}]: {error.args[0].str()}") from error
 
     def _produce(self, producer: Producer, records: Sequence[tuple[bytes, bytes | None]]) -> int:
-        """Write records and wait for them. Gives the last one's offset."""
+        """Write records and wait for them. Gives the last one's offset.
+
+        Only that one is reported on, as each report waits for the GIL. The loss of another fails its transaction.
+        """
         reports: list[tuple[KafkaError | None, Any]] = []
-        for key, value in records:
+        for key, value in records[:-1]:
+            producer.produce(self._topic, value, key, self._partition)
+        for key, value in records[-1:]:
             producer.produce(
                 self._topic, value, key, self._partition, on_delivery=lambda *report: reports.append(report)
             )

@@ -35,9 +35,6 @@ class Companion:
     def tick(self) -> None:
         """Called a few times a second."""
 
-    def saving(self) -> None:
-        """A checkpoint is about to be made."""
-
     def blocked(self) -> str | None:
         """What the partition is doing, if that should keep it from being read and from taking live events."""
         return None

@@ -34,7 +34,7 @@ class Dimensions:
         path = host.directory / "dimensions"
         shutil.rmtree(path, ignore_errors=True)
         self.engine = Engine(
-            RocksStorage(path, sync=False, write_buffer=4 << 20),
+            RocksStorage(path, durable=False, write_buffer=4 << 20),
             [self._plan.states[state] for state in self.states],
             cache=host.cache,
         )

@@ -40,6 +40,7 @@ class Host:
         self.pool, self.lifetime = options.pool, lifetime
         self.directory = options.state / generation.name(self.pool)
         self.cache = PageCache(options.cache_bytes)
+        self.savers = ThreadPoolExecutor(2, "checkpoints")
         self.partitions: dict[int, Partition] = {}
         self.assigned: frozenset[int] = frozenset()
         self.joined = False
@@ -103,6 +104,10 @@ class Host:
     @property
     def inbox_room(self) -> float:
         return self.options.inbox_bytes / max(1, len(self.assigned))
+
+    @property
+    def unsaved_room(self) -> float:
+        return self.options.unsaved_bytes / max(1, len(self.assigned))
 
     def is_crowded(self, partition: Partition) -> bool:
         return partition.inbox.bytes > self.inbox_room and not partition.storage.closed

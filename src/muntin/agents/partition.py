@@ -3,6 +3,8 @@
 import logging
 import time
 from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import Future
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +23,7 @@ from muntin.topics.batches import Batch, Ledger, Rewind, read_message
 from muntin.topics.cluster import Sender, patiently
 from muntin.topics.envelope import DamagedError, seal, unseal
 from muntin.topics.generations import feature_names, no_history, pool_sources, pool_specs
+from muntin.topics.turns import in_turn
 
 if TYPE_CHECKING:
     from muntin.agents.host import Host
@@ -62,6 +65,8 @@ class Partition:
         self.opened = self.caught_up = self.leaving = False
         self.notes: dict[str, Any] = {}
         self._companions: list[Companion] = []
+        self._saving: Future[None] | None = None
+        """A checkpoint that is being written while events go on being applied."""
         self._assigned_at = time.time()
         self._as_of: dict[tuple[str, int], float] = {}
         self._asked: dict[tuple[str, int], float] = {}
@@ -108,13 +113,23 @@ class Partition:
         return {"fleet": seal(Position(self._offsets | held, self._ledger, self.notes))}
 
     def checkpoint(self) -> None:
-        if self.storage.closed:
-            return
-        with metrics.CHECKPOINTS.time():
-            for companion in self._companions:
-                companion.saving()
-            self.engine.checkpoint(self.position())
-        self._saved_at = time.monotonic()
+        self._finish_saving()
+        if not self.storage.closed:
+            self._begin_checkpoint()()
+
+    def _begin_checkpoint(self) -> Callable[[], None]:
+        self._saved_at, save = time.monotonic(), self.engine.begin_checkpoint(self.position())
+
+        def timed() -> None:
+            with metrics.CHECKPOINTS.time():
+                save()
+
+        return timed
+
+    def _finish_saving(self) -> None:
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.result()
 
     def _blocked(self) -> str | None:
         return next(filter(None, (companion.blocked() for companion in self._companions)), None)
@@ -164,17 +179,20 @@ class Partition:
                 batches.append(item)
             elif item.kind == "batches" and (batch := self._read(item)):
                 batches.append(batch)
-        if not self._blocked():  # What is dropped meanwhile is a gap later, and is asked for again.
+        if batches and not self._blocked():  # What is dropped meanwhile is a gap later, and is asked for again.
             self._take(batches)
         for companion in self._companions:
             for item in items:
                 if isinstance(item, Letter) and item.kind == companion.kind:
+                    self._finish_saving()
                     companion.take(item.offset, item.value or b"")
                     self._offsets[item.kind] = item.offset + 1
             companion.tick()
         self.caught_up = self.caught_up or all(self._ledger.mark(*each) >= end for each, end in self._goals.items())
-        if self._checkpoint_is_due():
-            self.checkpoint()
+        if self._saving and (self._saving.done() or self.engine.unsaved_bytes > 1.5 * self._host.unsaved_room):
+            self._finish_saving()
+        if not self._saving and self._checkpoint_is_due():
+            self._saving = self._host.savers.submit(self._begin_checkpoint())
 
     def _read(self, letter: Letter) -> Batch | None:
         self._offsets[letter.kind] = letter.offset + 1
@@ -194,13 +212,14 @@ class Partition:
         """Fold the batches of each source and declaration into one, since the engine's cost is mostly per call."""
         folds: dict[tuple[str, tuple[int, ...]], list[dict[str, pl.DataFrame]]] = defaultdict(list)
         gaps: dict[tuple[str, int], Rewind] = {}
-        for batch in batches:
-            frames, missing = self._ledger.admit(batch)
-            gaps |= {(gap.source, gap.partition): gap for gap in missing}
-            if frames is not None:
-                folds[batch.source, batch.fed].append(frames)
-        for (_, fed), fold in folds.items():
-            self._apply(fold, fed)
+        with in_turn():
+            for batch in batches:
+                frames, missing = self._ledger.admit(batch)
+                gaps |= {(gap.source, gap.partition): gap for gap in missing}
+                if frames is not None:
+                    folds[batch.source, batch.fed].append(frames)
+            for (_, fed), fold in folds.items():
+                self._apply(fold, fed)
         newest = dict(sorted(each for batch in batches for each in batch.newest.items()))
         for spec in self.specs:
             if spec.id in newest:
@@ -246,6 +265,6 @@ class Partition:
         now, unsaved = time.monotonic(), self.engine.unsaved_bytes
         if not unsaved:
             return now - self._saved_at > _SAVE_IDLE
-        crowded = unsaved > self._host.options.unsaved_bytes / max(1, len(self._host.assigned))
+        crowded = unsaved > self._host.unsaved_room
         paused = now - self._applied_at > _TICK
         return crowded or now - self._saved_at > (_SAVE_QUIET if paused else self._save_busy)

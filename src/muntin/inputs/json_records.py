@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, reduce
-from itertools import accumulate, chain
+from itertools import accumulate, chain, islice
 from types import GenericAlias
 from typing import Any
 
@@ -30,8 +30,10 @@ _WANTED = {"str": "text", "int": "a whole number", "float": "a number", "bool": 
 TOMBSTONE = "the record has no value (a tombstone)"
 
 _CHECKED_TOGETHER = 128
-_DECODED_TOGETHER = 4096
-"""Their objects stay in the processor's cache until they are columns, and no thread waits long for the GIL."""
+_DECODED_TOGETHER = 512
+"""No other thread can take the GIL meanwhile."""
+_KEPT_TOGETHER = 4096
+"""Their objects stay in the processor's cache until they are columns."""
 _OBJECTS = msgspec.json.Decoder(dict[str, Any])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 
@@ -43,8 +45,8 @@ def json_piece(shape: Shape, records: Sequence[bytes | None], names: Sequence[st
     decode, getters = _decoder(fields)
     parts: dict[str, list[Values]] = {name: [] for name in names}
     faults: list[Fault] = []
-    for start in range(0, len(records) or 1, _DECODED_TOGETHER):
-        rows, bad = _decode(decode, records[start : start + _DECODED_TOGETHER], fields, first + start)
+    for start in range(0, len(records) or 1, _KEPT_TOGETHER):
+        rows, bad = _decode(decode, records[start : start + _KEPT_TOGETHER], fields, first + start)
         faults += bad
         for name, _, kind in fields:
             parts[name].append(_series(getters[name](rows), kind))
@@ -110,7 +112,7 @@ def _decode(
     decoded = map(decode, records)
     while len(rows) + len(faults) < len(records):
         try:
-            rows.extend(decoded)  # keeps what it took before an error
+            rows.extend(islice(decoded, _DECODED_TOGETHER))  # keeps what it took before an error
         except (msgspec.DecodeError, TypeError, RecursionError, UnicodeError) as error:
             index = len(rows) + len(faults)
             record = records[index]

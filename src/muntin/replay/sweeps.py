@@ -134,7 +134,7 @@ class Sweeps:
         waiting, now = deque(slices), slices[0].start
         with (
             tempfile.TemporaryDirectory(prefix="muntin-") as folder,
-            closing(RocksStorage(folder, sync=False)) as storage,
+            closing(RocksStorage(folder, durable=False)) as storage,
         ):
             engine = Engine(storage, [behind], cache=PageCache(self._limit // 2), clock=lambda: now)
             for (now, asking), end in zip(slices, ends, strict=True):  # noqa: B007

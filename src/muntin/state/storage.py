@@ -67,12 +67,12 @@ def rocks_options(write_buffer: int = 32 << 20) -> Options:
 
 
 class RocksStorage:
-    """Without `sync`, a write outlives the process but maybe not the machine."""
+    """Unless it is `durable`, a crash takes it back to how it stood after some earlier write."""
 
-    def __init__(self, path: str | Path, *, sync: bool = True, write_buffer: int = 32 << 20) -> None:
+    def __init__(self, path: str | Path, *, durable: bool = True, write_buffer: int = 32 << 20) -> None:
         self.path = Path(path)
         self._write_options = WriteOptions()
-        self._write_options.sync = sync
+        self._write_options.sync, self._write_options.disable_wal = durable, not durable
         with self._explained():
             self.path.mkdir(parents=True, exist_ok=True)
             self._db: Any = Rdict(str(path), rocks_options(write_buffer))

@@ -9,6 +9,7 @@ from muntin.errors import MuntinError
 from muntin.topics.cluster import Cluster, LostInputError
 from muntin.topics.fetching import Fetcher, Record, Stretch
 from muntin.topics.records import Taken
+from muntin.topics.turns import in_turn
 
 LINGER = 0.04
 """The least seconds between batches, unless there is a backlog."""
@@ -78,8 +79,13 @@ class Follower:
             pause = 0.0 if self._fetcher.behind else min(wait, max(0.0, self._next_batch - time.monotonic()))
             time.sleep(pause)
             self._fetched += self._fetcher.fetch(wait - pause)
-        if self._fetched:
-            self._next_batch = time.monotonic() + LINGER
+        if not self._fetched:
+            return Taken.join(self.topic)
+        self._next_batch = time.monotonic() + LINGER
+        with in_turn():
+            return self._take(stops)
+
+    def _take(self, stops: Mapping[int, int] | None) -> Taken:
         pieces, size, reached = [], 0, dict(self.positions)
         while self._fetched and size < self._batch_bytes:
             partition, records, end = self._fetched[0]

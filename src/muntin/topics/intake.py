@@ -29,6 +29,7 @@ from muntin.topics.generations import Generation, pool_specs
 from muntin.topics.logic_state import Progress
 from muntin.topics.records import Converted, Taken, account, convert, report
 from muntin.topics.settings import LARGEST_MESSAGE
+from muntin.topics.turns import in_turn
 
 if TYPE_CHECKING:
     from muntin.planner import Plan
@@ -140,8 +141,9 @@ class Intake:
         frames: dict[int, dict[str, bytes]] = {}
         if taken.messages:
             cutover = self._generation.cutovers.get(self._source)
-            converted = convert(self._plan, self._source, taken, self._lookup, cutover, self._repeats)
-            frames = self._shuffle(converted)
+            with in_turn():
+                converted = convert(self._plan, self._source, taken, self._lookup, cutover, self._repeats)
+                frames = self._shuffle(converted)
             if any(sum(map(len, each.values())) > LARGEST_MESSAGE * 0.9 for each in frames.values()):
                 return self._send_in_halves(taken, stops, to_all)
             account(self._sender, self._plan.name, self._source, converted)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from muntin.state.engine import shards, snapshots, upkeep
 from muntin.state.engine.ingest import Arrivals
 from muntin.state.engine.loads import Load
 from muntin.state.engine.shelves import Shelf, Stored, crowded
+from muntin.state.engine.stock import Stock
 from muntin.state.engine.vault import Vault
 from muntin.state.items import FAR
 from muntin.state.keys import Keys
@@ -63,6 +64,7 @@ class Engine:
         self._lane_ids = frozenset(layout.lane_ids(self._specs.values()))
         self._reading = lru_cache(maxsize=256)(Reading)
         self._late = self._duplicates = 0
+        self._being_saved: set[bytes] = set()
         if not self._vault.now.started or not self.missing:
             self.adopt()
 
@@ -93,7 +95,7 @@ class Engine:
         not declare miss these events, so they are retired.
         """
         vault, lanes = self._vault, self._lane_ids if fed is None else self._lane_ids.intersection(fed)
-        stock, built, taken = vault.now.stock.fed_only(lanes, self._specs), {}, []
+        stock, built, taken = vault.now.stock.fed_only(lanes, self._specs), [], []
         for state, frame in batches.items():
             if state in self._specs and frame.height:
                 spec = self._specs[state]
@@ -102,18 +104,21 @@ class Engine:
                 )
                 stock = stock.advanced(spec, taken[-1].newest, self._clock())
                 for shelf, new in taken[-1].runs(stock.frontier(state)):
-                    built[shelf.id] = (*self._fewer_unsaved(shelf, stock.frontier(state)), *new)
-        with vault.lock:  # a merge may have changed the saved runs meanwhile
-            now = vault.now.stock.fed_only(lanes, self._specs).reached(stock.progress)
-            grown = [replace(shelf, unsaved=built[shelf.id]) for shelf in now.shelves if shelf.id in built]
-            vault.change(stock=now.holding(grown), started=True)
+                    many = self._crowded(shelf)
+                    merged = shelf.merge(many, stock.frontier(state), vault.blobs, None) if many else None
+                    built.append((shelf.id, many, (merged, *new)))
+        with vault.lock:  # a merge or a checkpoint may have changed the shelves meanwhile
+            stock = vault.now.stock.fed_only(lanes, self._specs).reached(stock.progress)
+            for shelf_id, old, added in built:
+                stock = stock.swapped(shelf_id, old, unsaved=added)
+            vault.change(stock=stock, started=True)
         self._late += sum(arrivals.late for arrivals in taken)
         self._duplicates += sum(arrivals.duplicates for arrivals in taken)
 
-    def _fewer_unsaved(self, shelf: Shelf, frontier: int) -> list[Run]:
-        many = crowded([run for run in shelf.unsaved if run.info.words < _LARGE], 2) or crowded(shelf.unsaved, 8)
-        merged = shelf.merge(many, frontier, self._vault.blobs, None) if many else None
-        return [run for run in (*shelf.unsaved, merged) if run and run not in many]
+    def _crowded(self, shelf: Shelf) -> list[Run]:
+        """The unsaved runs to merge now."""
+        free = [run for run in shelf.unsaved if run.info.id not in self._being_saved]
+        return crowded([run for run in free if run.info.words < _LARGE], 2) or crowded(free, 8)
 
     def _seen(self, shelf: Shelf, keys: Keys, times: Ints) -> Mask:
         seen = np.zeros(len(keys), np.bool_)
@@ -130,18 +135,16 @@ class Engine:
 
     def checkpoint(self, position: dict[Any, Any] | None = None) -> None:
         """Make all that was applied durable, in one atomic step with the host's position in its input."""
-        vault = self._vault
-        stock, outbox = vault.now.stock, vault.outbox()
-        saved = [
-            (shelf, shelf.save(shelf.unsaved, stock.frontier(shelf.state), vault.blobs, outbox))
-            for shelf in stock.shelves
-            if shelf.unsaved
-        ]
-        with vault.lock:
-            stock = vault.now.stock
-            for shelf, run in saved:
-                stock = stock.swapped(shelf.id, shelf.unsaved, run)
-            vault.commit(outbox, stock=stock, saved_progress=stock.progress, position=position)
+        self.begin_checkpoint(position)()
+
+    def begin_checkpoint(self, position: dict[Any, Any] | None) -> Callable[[], None]:
+        """Gives the work of a checkpoint as of now, for any thread to do.
+
+        Until that has ended, the writer may `apply`, `advance` and `adopt`, and nothing else.
+        """
+        stock = self._vault.now.stock
+        self._being_saved = {run.info.id for shelf in stock.shelves for run in shelf.unsaved}
+        return partial(upkeep.save, self._vault, stock, position)
 
     def rollback(self) -> None:
         """Forget what was applied since the last checkpoint."""
@@ -161,9 +164,8 @@ class Engine:
 
     def drop_unused(self) -> None:
         """Delete the series that are retired."""
-        with self._vault.merging, self._vault.lock:
-            stock = self._vault.now.stock
-            self._vault.commit(stock=replace(stock, shelves=tuple(s for s in stock.shelves if not s.series.unused)))
+        with self._vault.merging:
+            self._vault.commit(restock=Stock.without_unused)
 
     def erase(self, names: Sequence[str], keys: Keys, until: int) -> None:
         """Remove entities from every state with these key names, for good: their events up to `until` stay out."""

@@ -23,15 +23,14 @@ class Load:
         self, vault: Vault, specs: Specs, clock: Callable[[], int], seen: Seen, job: str, only_missing: bool
     ) -> None:
         self._vault, self._specs, self._clock, self._seen, self._job = vault, specs, clock, seen, job
-        with vault.lock:
-            live, staged = vault.now.stock, vault.now.staged
-            fed = live.fed_only(set(lane_ids(specs.values())), specs)
-            stored = [replace(shelf, saved=(), unsaved=()) for shelf in fed.shelves if not shelf.series.unused]
-            shelves = (*(() if only_missing else stored), *live.new_shelves(specs))
-            fresh = Staged(job, only_missing, Stock(shelves))
-            same = staged and (staged.job, staged.only_missing, staged.stock.series())
-            if same != (job, only_missing, fresh.stock.series()):
-                vault.commit(staged=fresh)
+        live, staged = vault.now.stock, vault.now.staged
+        fed = live.fed_only(set(lane_ids(specs.values())), specs)
+        stored = [replace(shelf, saved=(), unsaved=()) for shelf in fed.shelves if not shelf.series.unused]
+        shelves = (*(() if only_missing else stored), *live.new_shelves(specs))
+        fresh = Staged(job, only_missing, Stock(shelves))
+        same = staged and (staged.job, staged.only_missing, staged.stock.series())
+        if same != (job, only_missing, fresh.stock.series()):
+            vault.commit(staged=fresh)
 
     @property
     def _staged(self) -> Staged:
@@ -70,9 +69,11 @@ class Load:
     def install(self, position: dict[Any, Any] | None, *, replace: bool = False) -> None:
         """Add it to what is stored, which must have no unsaved events, or put it in the place of all that is."""
         vault = self._vault
-        with vault.merging, vault.lock:
+        with vault.merging:
             if not replace and any(shelf.unsaved for shelf in vault.now.stock.shelves):
                 raise StateError("a load can be installed only at a checkpoint")
             stock = self._staged.stock if replace else self._installed(vault.now.stock)
-            vault.commit(stock=stock, saved_progress=stock.progress, position=position, started=True, staged=None)
+            vault.commit(
+                None, lambda _: stock, saved_progress=stock.progress, position=position, started=True, staged=None
+            )
         vault.tidy()

@@ -64,11 +64,17 @@ class Stock:
         """With these shelves in place of the ones that have their ids, or else added."""
         return Stock(tuple({shelf.id: shelf for shelf in (*self.shelves, *shelves)}.values()), self.progress)
 
-    def swapped(self, shelf_id: bytes, old: Collection[Run], saved: Run | None) -> "Stock":
-        """With a saved run in place of some others on one shelf."""
+    def swapped(
+        self, shelf_id: bytes, old: Collection[Run], saved: Run | None = None, unsaved: Iterable[Run | None] = ()
+    ) -> "Stock":
+        """With some runs in place of others on one shelf."""
         (shelf,) = (shelf for shelf in self.shelves if shelf.id == shelf_id)
-        kept = [tuple(run for run in held if run and run not in old) for held in ((*shelf.saved, saved), shelf.unsaved)]
+        both = (*shelf.saved, saved), (*shelf.unsaved, *unsaved)
+        kept = [tuple(run for run in held if run and run not in old) for held in both]
         return self.holding([replace(shelf, saved=kept[0], unsaved=kept[1])])
+
+    def without_unused(self) -> "Stock":
+        return Stock(tuple(shelf for shelf in self.shelves if not shelf.series.unused), self.progress)
 
     def new_shelves(self, specs: Specs) -> list[Shelf]:
         """Empty shelves for the declared measures that this stock cannot answer, and for remembering ids."""

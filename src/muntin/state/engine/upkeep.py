@@ -1,8 +1,9 @@
-"""Rewriting runs: merges that keep them few and drop what has expired, and erasures."""
+"""Writing runs: checkpoints, merges that keep them few and drop what has expired, and erasures."""
 
 import time
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +19,24 @@ from muntin.state.words.jit import Mask
 _READS_END_WITHIN = 60
 
 
+def save(vault: Vault, stock: Stock, position: dict[Any, Any] | None) -> None:
+    """Make durable the unsaved runs that the vault had when it held `stock`."""
+    outbox, shelves = vault.outbox(), [shelf for shelf in stock.shelves if shelf.unsaved]
+    runs = [shelf.save(shelf.unsaved, stock.frontier(shelf.state), vault.blobs, outbox) for shelf in shelves]
+
+    def restock(live: Stock) -> Stock:
+        for shelf, run in zip(shelves, runs, strict=True):
+            live = live.swapped(shelf.id, shelf.unsaved, run)
+        return live
+
+    vault.commit(outbox, restock, saved_progress=stock.progress, position=position)
+
+
 def compact(vault: Vault, *, fully: bool) -> bool:
     """Only saved runs are merged, at the saved frontier, so that the result is right whenever a crash comes."""
     with vault.merging:
-        stock = Stock(vault.now.stock.shelves, vault.now.saved_progress)
+        now = vault.now
+        stock = Stock(now.stock.shelves, now.saved_progress)
         choices = []
         for shelf in stock.shelves:
             due = shelf.saved if fully and len(shelf.saved) > 1 else shelf.due(stock.frontier(shelf.state))
@@ -32,8 +47,7 @@ def compact(vault: Vault, *, fully: bool) -> bool:
         shelf, due = min(choices, key=lambda choice: sum(run.info.words for run in choice[1]))
         outbox = vault.outbox()
         merged = shelf.merge(due, stock.frontier(shelf.state), vault.blobs, outbox)
-        with vault.lock:
-            vault.commit(outbox, stock=vault.now.stock.swapped(shelf.id, due, merged))
+        vault.commit(outbox, lambda live: live.swapped(shelf.id, due, merged))
     return True
 
 
@@ -64,7 +78,7 @@ def _rewrite(vault: Vault, names: tuple[str, ...], keys: Keys, until: int) -> No
         now, outbox = vault.now, vault.outbox()
         stock = without(now.stock, Stock((), now.saved_progress), outbox)
         staged = now.staged and replace(now.staged, stock=without(now.staged.stock, now.staged.stock, outbox))
-        vault.commit(outbox, stock=stock, staged=staged, erased=now.erased.added(names, keys, until))
+        vault.commit(outbox, lambda _: stock, staged=staged, erased=now.erased.added(names, keys, until))
 
 
 def _keyed_by(series: Series, names: tuple[str, ...], keys: Keys) -> bool:

@@ -1,7 +1,7 @@
 """What an engine holds, and making it durable: the live stock, a staged load, and the runs that wait to be deleted."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from threading import Lock, RLock
 from typing import Any
@@ -55,6 +55,7 @@ class Vault:
         self.blobs, self.cache, self.lock = Blobs(storage), cache, RLock()
         self.merging = Lock()
         """Taken before `lock` by whoever removes saved runs."""
+        self._writing = Lock()
         found = manifest.read(self.blobs)
         stored_ids = set(self._stored_ids())
         if found is None and stored_ids:
@@ -86,24 +87,34 @@ class Vault:
         with self.lock:
             self.now = replace(self.now, **changes)
 
-    def commit(self, outbox: Outbox | None = None, **changes: Any) -> None:
-        """Make some changes, together with the pages in the outbox. If it raises, nothing has changed."""
-        with self.lock:
-            new = replace(self.now, **changes)
+    def commit(
+        self, outbox: Outbox | None = None, restock: Callable[[Stock], Stock] = lambda same: same, **changes: Any
+    ) -> None:
+        """Make some changes, together with the pages in the outbox. If it raises, nothing has changed.
+
+        Events may be applied while storage is written, so `restock` is called both before that and after.
+        """
+
+        def changed(now: Holdings) -> Holdings:
+            return replace(now, stock=restock(now.stock), **changes)
+
+        with self._writing:
+            new = changed(self.now)
             last = {manifest.KEY: msgspec.msgpack.encode(new.manifest())}
             if "erased" in changes:
                 last[erasures.KEY] = new.erased.encoded()
             unread = [entry for entry in self._retired if entry[0]() is None]
             (outbox or self.outbox()).commit(last, [key for _, keys in unread for key in keys])
             self._retired = [entry for entry in self._retired if entry not in unread]
-            gone, self.now = self.now.saved_runs() - new.saved_runs(), new
+            with self.lock:
+                gone, self.now = self.now.saved_runs() - new.saved_runs(), changed(self.now)
             for run in gone:
                 self.cache.forget(run)
                 self._retired.append((weakref.ref(run), run.stored_keys()))
 
     def tidy(self) -> bool:
         """Delete what a crash left behind, and replaced runs that no read still holds. False if one is still held."""
-        with self.lock:
+        with self._writing:
             unread = [entry for entry in self._retired if entry[0]() is None]
             orphaned = [key for run in self._orphans for key in self.blobs.keys(PREFIX + run)]
             self.blobs.delete(orphaned + [key for _, keys in unread for key in keys])
