@@ -60,5 +60,5 @@ def run(backend: Backend, settings: Settings) -> None:
 
 def _favour_reads() -> None:
     """Shorten the interpreter's two long pauses: 5 ms behind a busy thread, and collecting the libraries' objects."""
-    sys.setswitchinterval(0.001)
+    sys.setswitchinterval(0.0003)
     gc.freeze()

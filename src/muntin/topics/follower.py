@@ -11,9 +11,9 @@ from muntin.topics.fetching import Fetcher, Record, Stretch
 from muntin.topics.records import Taken
 from muntin.topics.turns import in_turn
 
-LINGER = 0.04
-"""The least seconds between batches, unless there is a backlog."""
-_HANDFUL = 2048
+LINGER = 0.08
+"""The least seconds between batches, unless there is a backlog. Each costs every partition a millisecond or so."""
+_HANDFUL = 1024
 """Messages per call of the decoder, which holds the GIL meanwhile."""
 _OVERHEAD = 100
 """Bytes that a message counts for beyond its value, so that tiny ones fill a batch too."""
