@@ -23,6 +23,7 @@ from muntin.state.storage import RocksStorage
 from muntin.topics.cluster import PATIENCE, Cluster, fatal_errors
 from muntin.topics.envelope import DamagedError, seal, unseal
 from muntin.topics.generations import TOMBSTONES_KEPT_MS
+from muntin.turns import give_way
 
 log = logging.getLogger(__name__)
 
@@ -134,6 +135,7 @@ class Changelog:
         """
         reports: list[tuple[KafkaError | None, Any]] = []
         for key, value in records[:-1]:
+            give_way()
             producer.produce(self._topic, value, key, self._partition)
         for key, value in records[-1:]:
             producer.produce(
@@ -179,6 +181,7 @@ class Changelog:
             for key, value in puts:
                 batch.append((key, value))
                 if (size := size + len(value)) > _LOCAL_WRITE:
+                    give_way()
                     self._local.write(batch, ())
                     batch, size = [], 0
             self._local.write([*batch, (Store.offset_key, stamp)], deletes)

@@ -23,7 +23,7 @@ from muntin.topics.batches import Batch, Ledger, Rewind, read_message
 from muntin.topics.cluster import Sender, patiently
 from muntin.topics.envelope import DamagedError, seal, unseal
 from muntin.topics.generations import feature_names, no_history, pool_sources, pool_specs
-from muntin.topics.turns import in_turn
+from muntin.turns import in_turn
 
 if TYPE_CHECKING:
     from muntin.agents.host import Host

@@ -20,7 +20,7 @@ from muntin.agents.host import Host
 from muntin.agents.lifetime import Ending, Lifetime
 from muntin.agents.options import LEAST_MEMORY, Options
 from muntin.errors import MuntinError, StateError, UnavailableError, nearest
-from muntin.serving.server import listening
+from muntin.serving.server import listening, run_ahead
 from muntin.serving.settings import Settings, base_url
 from muntin.topics.cluster import Cluster
 from muntin.topics.generations import Registry, pool_sources
@@ -54,7 +54,7 @@ def run(plan: "Plan", options: Options, settings: Settings) -> Ending:
                 log.warning("the topic %r does not exist yet, so %s has no events", topic, source)
         _tune_memory()
         host.lifetime.spawn("generations", lambda: _follow_generations(host, registry))
-        return asyncio.run(_serve(host, settings))
+        return run_ahead(_serve(host, settings))
 
 
 async def _serve(host: Host, settings: Settings) -> Ending:

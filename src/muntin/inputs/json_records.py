@@ -18,6 +18,7 @@ from muntin.inputs.limits import EVENT_BYTES, EVENT_TOO_LARGE
 from muntin.inputs.pieces import Fault, Piece, Places
 from muntin.inputs.shape import Shape
 from muntin.inputs.values import shown
+from muntin.turns import give_way
 
 Field = tuple[str, tuple[str, ...], str]
 """A column's name, path and type."""
@@ -49,6 +50,7 @@ def json_piece(shape: Shape, records: Sequence[bytes | None], names: Sequence[st
         rows, bad = _decode(decode, records[start : start + _KEPT_TOGETHER], fields, first + start)
         faults += bad
         for name, _, kind in fields:
+            give_way()
             parts[name].append(_series(getters[name](rows), kind))
     return Piece({name: _joined(each) for name, each in parts.items()}, _places(len(records), faults, first), faults)
 
@@ -111,6 +113,7 @@ def _decode(
     faults: list[Fault] = []
     decoded = map(decode, records)
     while len(rows) + len(faults) < len(records):
+        give_way()
         try:
             rows.extend(islice(decoded, _DECODED_TOGETHER))  # keeps what it took before an error
         except (msgspec.DecodeError, TypeError, RecursionError, UnicodeError) as error:

@@ -6,8 +6,9 @@ import gc
 import logging
 import signal
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
+from typing import Any, TypeVar
 
 from aiohttp import web
 
@@ -15,6 +16,9 @@ from muntin.errors import MuntinError
 from muntin.serving.backend import Backend
 from muntin.serving.http import application
 from muntin.serving.settings import Settings, base_url
+from muntin.turns import ReadsFirst
+
+T = TypeVar("T")
 
 _DRAIN_SECONDS = 20.0
 
@@ -55,7 +59,13 @@ def run(backend: Backend, settings: Settings) -> None:
             log.info("serving %s on %s", backend.plan.name, url)
             await stopped.wait()
 
-    asyncio.run(until_stopped())
+    run_ahead(until_stopped())
+
+
+def run_ahead(main: Coroutine[Any, Any, T]) -> T:
+    """As `asyncio.run`, on a loop to which ingest and merges give way."""
+    with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(ReadsFirst())) as runner:
+        return runner.run(main)
 
 
 def _favour_reads() -> None:

@@ -9,7 +9,7 @@ from muntin.errors import MuntinError
 from muntin.topics.cluster import Cluster, LostInputError
 from muntin.topics.fetching import Fetcher, Record, Stretch
 from muntin.topics.records import Taken
-from muntin.topics.turns import in_turn
+from muntin.turns import give_way, in_turn
 
 LINGER = 0.08
 """The least seconds between batches, unless there is a backlog. Each costs every partition a millisecond or so."""
@@ -88,6 +88,7 @@ class Follower:
     def _take(self, stops: Mapping[int, int] | None) -> Taken:
         pieces, size, reached = [], 0, dict(self.positions)
         while self._fetched and size < self._batch_bytes:
+            give_way()
             partition, records, end = self._fetched[0]
             if stops and end > stops[partition]:
                 records = _before(stops[partition], records)

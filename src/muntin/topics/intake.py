@@ -29,7 +29,7 @@ from muntin.topics.generations import Generation, pool_specs
 from muntin.topics.logic_state import Progress
 from muntin.topics.records import Converted, Taken, account, convert, report
 from muntin.topics.settings import LARGEST_MESSAGE
-from muntin.topics.turns import in_turn
+from muntin.turns import in_turn
 
 if TYPE_CHECKING:
     from muntin.planner import Plan

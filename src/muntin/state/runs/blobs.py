@@ -11,6 +11,7 @@ import mmh3
 
 from muntin.errors import StateError
 from muntin.state.storage import Storage
+from muntin.turns import give_way
 
 FORMAT = 1
 
@@ -94,6 +95,7 @@ class Outbox:
         self._size = 0
 
     def put(self, key: bytes, data: bytes | memoryview) -> None:
+        give_way()
         for part in self._parts(key, data):
             if self._size >= _WRITE:
                 self._blobs.write(self._puts)

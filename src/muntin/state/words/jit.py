@@ -14,6 +14,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from muntin.turns import give_way
+
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -105,6 +107,8 @@ def take_back(thread: int) -> None:
 
 
 def empty(size: int) -> Ints:
+    """Room for a kernel's output. Every step of long work begins with this, so it is where reads get ahead."""
+    give_way()
     return np.empty(size, np.int64)
 
 

@@ -1,0 +1,65 @@
+"""How a server's threads share the GIL: reads come first, and the rest take turns.
+
+Left alone, CPython shares it evenly, and each hand-over costs a wait and cold caches. A read would then take as many
+times longer as there are busy threads.
+"""
+
+import selectors
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_PATIENCE = 0.25
+"""Seconds after which a thread goes on without its turn, so that one that is stuck holds up no other for long."""
+_GIVEN, _KEPT = 0.008, 0.003
+"""Once it has given way for so many seconds, other work goes on for so many, so that no flood of reads stops it."""
+
+_turn = threading.Lock()
+_serving: dict[int, threading.Lock] = {}
+"""The thread of each event loop that has work, with a lock that it holds until it has none."""
+_keep_until = 0.0
+
+
+@contextmanager
+def in_turn() -> Iterator[None]:
+    """For a batch's decoding or applying. Side by side, they lose more to hand-overs than a second core gains."""
+    taken = _turn.acquire(timeout=_PATIENCE)
+    try:
+        yield
+    finally:
+        if taken:
+            _turn.release()
+
+
+def give_way() -> None:
+    """Wait while requests are being answered. Long work calls this several times a millisecond."""
+    global _keep_until
+    if _serving and threading.get_ident() not in _serving and time.monotonic() > _keep_until:
+        for busy in list(_serving.values()):
+            if busy.acquire(timeout=_GIVEN):
+                busy.release()
+            else:
+                _keep_until = time.monotonic() + _KEPT
+
+
+class ReadsFirst(selectors.DefaultSelector):
+    """The selector of an event loop to which other threads give way."""
+
+    def select(self, timeout: float | None = None) -> list[Any]:
+        if timeout != 0:
+            self._rest()
+        ready = super().select(timeout)
+        if ready and threading.get_ident() not in _serving:
+            (busy := threading.Lock()).acquire()
+            _serving[threading.get_ident()] = busy
+        return ready
+
+    def close(self) -> None:
+        self._rest()
+        super().close()
+
+    def _rest(self) -> None:
+        if busy := _serving.pop(threading.get_ident(), None):
+            busy.release()
