@@ -112,6 +112,27 @@ def test_an_exception_in_a_custom_aggregate_names_it_and_the_value():
         mt.simulate(pipeline, {"events": [{"v": 0, "ts": "2025-01-01"}]}, [{"ts": "2025-01-01T00:01:00"}])
 
 
+@pytest.mark.parametrize("events_each", [3, 3000])
+def test_a_custom_merge_that_fails_for_one_entity_costs_only_the_reads_of_it(tmp_path, events_each):
+    def add(a, b):
+        assert 13 not in (a, b)
+        return a + b
+
+    source = mt.Source("events", {"user": str, "v": int}, time="ts", unit="s")
+    total = mt.custom("total", lift=int, merge=add, finish=int, returns=int)
+    pipeline = mt.Pipeline("p", [source.by("user").aggregate(total=total("v").over(mt.Lifetime()))])
+    with mt.open(pipeline, tmp_path) as store:
+        store.ingest("events", [{"user": "unlucky", "v": 13, "ts": 0}])
+        for hour in range(1, 9):
+            users = ["unlucky", "other"] * events_each
+            store.ingest("events", [{"user": user, "v": 2, "ts": 3600 * hour} for user in users])
+            store.merge()
+        assert store.engine.compact(fully=True)
+        assert store.get([{"user": "other"}]) == [{"total_all": 16 * events_each}]
+        with pytest.raises(mt.MuntinError, match=r"merge of total.* failed on .*13"):
+            store.get([{"user": "unlucky"}])
+
+
 WRAPPED = {
     "keyword default": "def f(v, *, k=NUMBER): return v * k",
     "tuple default": "def f(v, ks=(1, NUMBER)): return v in ks",

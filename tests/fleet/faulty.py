@@ -8,6 +8,7 @@ import resource
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from muntin import cli
@@ -34,10 +35,13 @@ def die_once_delivered(intake):
     die()
 
 
-def fill_the_disk(*_):
-    """No file may grow past a size that leaves room only for the last words in the log."""
+def fill_the_disk(changelog):
+    """No file may grow past a size that leaves room only for the last words in the log. RocksDB then writes one."""
     size = os.fstat(sys.stderr.fileno()).st_size + 8192
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+    changelog._local.write([(b"filler", bytes(2 * size))], ())
+    with suppress(Exception):
+        changelog._local._db.flush()
 
 
 def has_pages(records):

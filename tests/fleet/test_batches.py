@@ -1,15 +1,18 @@
 """The ledger and the message format, without a broker."""
 
 import random
+import re
 import struct
 import zlib
 
 import polars as pl
 import pytest
 
+from muntin.columns import TIME, key_column
 from muntin.errors import MuntinError
-from muntin.topics.batches import OFFSET_BITS, ORIGIN, Batch, Cover, Ledger, Rewind, read_message
+from muntin.topics.batches import OFFSET_BITS, ORIGIN, Batch, Cover, Ledger, Rewind, read_message, split
 from muntin.topics.envelope import DamagedError, frame_bytes, seal, unseal
+from tests.state import support
 
 
 def batch(*covers, identity="topic"):
@@ -23,6 +26,16 @@ def batch(*covers, identity="topic"):
 def admit(ledger, message):
     frames, gaps = ledger.admit(unseal(seal(message), Batch))
     return frames["state"].rows() if frames else [], gaps
+
+
+def test_each_share_of_a_batch_keeps_its_order_and_carries_no_other_keys():
+    rows = support.batch([f"a key too long to be inlined: {n % 500:03}" for n in range(2000)], range(2000))
+    shares = split(support.spec_of(), rows, 8)
+    assert pl.concat(shares.values()).sort(TIME).equals(rows)
+    for share in shares.values():
+        assert share[TIME].is_sorted()
+        sent = re.findall(rb"a key too long to be inlined: \d+", frame_bytes(share, compressed=False))
+        assert {key.decode() for key in sent} == set(share[key_column(0)])
 
 
 def test_an_overlap_is_trimmed_for_each_source_partition_by_itself():

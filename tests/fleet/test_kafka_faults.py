@@ -2,8 +2,12 @@
 
 import json
 
+import pytest
 from confluent_kafka import Producer
 
+from muntin.agents.changelog import Changelog, DisownedError
+from muntin.topics.cluster import Cluster
+from muntin.topics.settings import Broker
 from scripts.local import wait_until
 from tests.fleet import admin, faulty
 from tests.fleet.payments import ROWS, Payments, expected
@@ -71,6 +75,16 @@ def test_input_that_kafka_deleted_unread_stops_the_worker_until_it_is_told_to_sk
     fleet.create_topic("payments")
     assert worker.wait() == 1
     assert "made again" in worker.log()
+
+
+def test_a_write_with_one_record_that_kafka_refuses_leaves_nothing(broker, tmp_path, monkeypatch):
+    topic = kafka.create_topic(broker, kafka.unique("changelog"), config={"max.message.bytes": "10000"})
+    changelog = Changelog(Cluster(Broker(broker)), topic, 0, tmp_path, 1 << 20)
+    with monkeypatch.context() as patch, pytest.raises(DisownedError):
+        patch.setattr("muntin.topics.cluster.PATIENCE", 2)
+        changelog.write([(b"page", bytes(2_000_000)), (b"manifest", b"names the page")], ())
+    Changelog(Cluster(Broker(broker)), topic, 0, tmp_path, 1 << 20).close()
+    assert [message.value() for message in kafka.read_topic(broker, topic)] == [b"", b""]  # the two fences
 
 
 def test_a_broker_restart_shows_as_lag_and_then_loses_nothing(own_broker, tmp_path):

@@ -2,8 +2,10 @@
 
 import json
 
+import pytest
 from confluent_kafka import Producer
 
+from muntin import cli
 from muntin.topics.batches import Batch, read_message
 from tests.fleet.payments import DECLARATION, ROWS, SOURCE, START_MS, Payments, expected
 from tests.support import kafka
@@ -80,6 +82,35 @@ def test_a_union_and_dimensions_from_a_compacted_topic_and_a_file(broker, tmp_pa
         ]
 
 
+PICKY = (
+    SOURCE
+    + """
+shares = mt.custom("shares", lift=lambda amount: 1000 // amount, merge=lambda a, b: a + b, finish=int, returns=int)
+pipeline = mt.Pipeline("{name}", [payments.by("user").aggregate(shares=shares("amount").over(mt.Lifetime()))])
+"""
+)
+
+
+def test_an_event_that_a_custom_aggregate_fails_on_stops_a_replay_and_is_a_dead_letter_live(broker, tmp_path, capsys):
+    with Payments(broker, tmp_path, PICKY) as fleet:
+        fleet.pay(100)
+        fleet.send("payments", [bad := fleet.events[0] | {"amount": 0}])
+        worker = fleet.start()
+        shared = [event | {"share": 1000 // event["amount"]} for event in fleet.events]
+        group = o.Group(shared, "user", unit="ms", shares=o.sum("share").over(o.Lifetime()))
+        wanted = [{"shares_all": group.at(row, fleet.at)["shares_all"] or None} for row in ROWS]
+        assert fleet.get(ROWS, at=fleet.at) == wanted
+        (letter,) = worker.until(lambda: kafka.read_topic(broker, f"muntin.{fleet.name}.dead-letters"), "a letter")
+        assert json.loads(letter.value()) == bad
+        assert b"failed on 0: ZeroDivisionError" in dict(letter.headers())["muntin.cause"]
+
+        (history := tmp_path / "history.jsonl").write_text(json.dumps(bad))
+        with pytest.raises(SystemExit):
+            cli.main(["replay", str(fleet.file), "--broker", broker, "--events", f"payments={history}", "--replace"])
+        assert "failed on 0: ZeroDivisionError" in capsys.readouterr().err
+        assert fleet.get(ROWS, at=fleet.at) == wanted
+
+
 def test_an_isolated_group_has_workers_of_its_own_and_any_worker_answers_for_it(broker, tmp_path):
     declaration = DECLARATION.replace("[user, merchant,", '[user, merchant.isolate("shops"),')
     with Payments(broker, tmp_path, declaration) as fleet:
@@ -151,4 +182,4 @@ def test_a_rolling_deploy_that_removes_a_feature_keeps_the_others_and_never_serv
     new.stop()
     fleet.pay()
     assert fleet.get([{}], ["total_all"], fleet.at, old) == [{"total_all": 600}]
-    assert "no history for spend_1h, spend_all" in old.log()
+    old.ready().until(lambda: "no history for spend_1h, spend_all" in old.log(), "the warning")

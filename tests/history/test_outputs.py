@@ -167,7 +167,9 @@ def test_an_erased_user_leaves_state_outputs_disk_and_changelog_and_no_replay_br
     kept = [{"user": "kept", **values(0, 1, 7), "earlier": 1}, {"user": "kept", "item": 7, "again_1d": 1}]
     theirs = [{"user": name, **values(1, 2, 8), "earlier": 1}]
     assert export() == [*shared, *theirs, *({"user": name, "item": item, "again_1d": 1} for item in (7, 8)), *kept]
-    worker.until(lambda: on_disk() and in_changelog(), "a checkpoint")
+    worker.stop()
+    worker = fleet.start(state=worker.state).ready()
+    assert (on_disk(), in_changelog()) == (True, True)
 
     assert "Erased" in muntin("erase", fleet.file, f"user={name}", "--broker", fleet.broker)
     assert (on_disk(), in_changelog()) == (False, False)

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 
+from muntin.columns import TIME
 from muntin.inputs import decode_lines
 from tests.inputs.reading import NOW, decode, shape
 
@@ -46,6 +47,15 @@ def test_one_bad_message_among_20000_costs_only_itself(message):
         frame["n"].to_list() == frame["__time"].to_list() == rows.tolist() == [*range(12_345), *range(12_346, 20_000)]
     )
     assert decode(EVENTS, [message]).bad == [(0, bad[0][1])]
+
+
+def test_a_value_in_another_form_far_into_a_batch_changes_no_other():
+    odd = {5000: b'{"n": 5000.0, "ts": 5000}', 8192: b'{"n": 8192, "ts": "1970-01-01T00:00:00.008192Z"}'}
+    iso = {n: b'{"n": %d, "ts": "1970-01-01T00:00:00.%06dZ"}' % (n, n) for n in range(4096, 8192)}
+    for changed in (odd, iso):
+        decoded = decode(EVENTS, [changed.get(n, message) for n, message in enumerate(GOOD)])
+        assert not decoded.bad
+        assert decoded.frame["n"].to_list() == decoded.frame[TIME].to_list() == list(range(len(GOOD)))
 
 
 def test_halves_of_two_messages_do_not_make_a_whole():

@@ -151,6 +151,30 @@ def test_a_crash_at_any_write_leaves_the_last_checkpoint_and_no_litter(monkeypat
     assert writes > 15
 
 
+def test_events_applied_while_a_checkpoint_is_written_are_read_once_and_saved_by_the_next():
+    host, times = Host(COUNT), iter(range(1000))
+
+    def apply(batches):
+        for _ in range(batches):
+            host.engine.apply({"s": batch("a", [next(times)])})
+
+    def reopened():
+        again = Host(COUNT, storage=host.storage)
+        return again.engine.position, again.read("a", HOUR)
+
+    apply(10)
+    save, write = host.engine.begin_checkpoint({"at": 10}), host.storage.write
+    apply(30)  # enough for unsaved runs to be merged
+    host.storage.write = lambda *change: (write(*change), apply(15))
+    save()
+    host.storage.write, count = write, next(times)
+    assert count > 40
+    assert host.read("a", HOUR) == [count]
+    assert reopened() == ({"at": 10}, [10])
+    host.engine.checkpoint({"at": count})
+    assert reopened() == ({"at": count}, [count])
+
+
 def test_rollback_forgets_the_unsaved_events_and_their_frontier():
     host = Host(COUNT).ingest(batch("a", [0]))
     host.engine.apply({"s": batch("a", [1, DAY])})

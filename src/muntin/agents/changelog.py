@@ -20,7 +20,7 @@ from msgspec import Struct
 
 from muntin.errors import MuntinError, StateError, UnavailableError
 from muntin.state.storage import RocksStorage
-from muntin.topics.cluster import PATIENCE, Cluster, fatal_errors
+from muntin.topics.cluster import PATIENCE, Cluster, fatal_errors, flush_in_time
 from muntin.topics.envelope import DamagedError, seal, unseal
 from muntin.topics.generations import TOMBSTONES_KEPT_MS
 from muntin.turns import give_way
@@ -141,7 +141,7 @@ class Changelog:
             producer.produce(
                 self._topic, value, key, self._partition, on_delivery=lambda *report: reports.append(report)
             )
-        producer.flush()
+        flush_in_time(producer)
         if failure := next((error for error, _ in reports if error), None):
             raise KafkaException(failure)
         return reports[-1][1].offset() if reports else self.offset

@@ -114,7 +114,7 @@ class Host:
 
     def hand_over(self, partition: int, batch: Batch) -> bool:
         owned = self.partitions.get(partition)
-        if owned is None or not owned.opened:
+        if owned is None or not owned.may_skip_queue(batch):
             return False
         while self.is_crowded(owned):
             time.sleep(0.005)

@@ -69,6 +69,7 @@ class Partition:
         """A checkpoint that is being written while events go on being applied."""
         self._assigned_at = time.time()
         self._as_of: dict[tuple[str, int], float] = {}
+        self._handed: dict[tuple[str, int], int] = {}
         self._asked: dict[tuple[str, int], float] = {}
         self._saved_at = self._applied_at = time.monotonic()
         self._save_busy = _SAVE_BUSY * (1 - number / self.generation.partitions / 2)  # not all at the same moment
@@ -107,6 +108,17 @@ class Partition:
             for companion in self._companions:
                 companion.close()
             self.storage.close()
+
+    def may_skip_queue(self, batch: Batch) -> bool:
+        """Whether intake can hand this over without passing a batch that is still on its way through Kafka."""
+        if not self.opened:
+            return False
+        for cover in batch.covers:
+            origin = batch.source, cover.partition
+            if cover.start > self._ledger.mark(*origin) and cover.start != self._handed.get(origin):
+                return False
+        self._handed |= {(batch.source, cover.partition): cover.stop for cover in batch.covers}
+        return True
 
     def position(self) -> dict[str, Any]:
         held = {each.kind: offset for each in self._companions if (offset := each.resume_at()) is not None}

@@ -1,6 +1,6 @@
 """Each aggregate, once: the lanes that it keeps, and how its value is finished from them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,9 +12,11 @@ from muntin.features.measures import Aggregate
 from muntin.state import sizing
 from muntin.state.families import estimates
 from muntin.state.families.base import Batch, Input, Lane
+from muntin.state.families.custom import Folded
 from muntin.state.families.sketches import Sketch, bucket_values
 from muntin.state.keys import inverse
 from muntin.state.results import Column, floats, lists, structs
+from muntin.state.spec import StateSpec
 from muntin.state.words.encoding import with_nulls
 from muntin.state.words.jit import Floats, Ints, Mask
 from muntin.state.words.ragged import bounds_of
@@ -40,6 +42,16 @@ def define(aggregate: Aggregate, types: Mapping[str, str]) -> Definition:
     weight = Input(aggregate.weight, types[aggregate.weight]) if aggregate.weight else None
     tiebreak = Input(ID, types[ID]) if ID in types and aggregate.kind in ("first", "last", "sample") else None
     return _define(aggregate, inputs, weight, tiebreak)
+
+
+def unliftable(spec: StateSpec, frame: pl.DataFrame) -> Iterator[tuple[int, str]]:
+    """The rows of a state's batch that a custom aggregate fails on, each with the cause.
+
+    A worker cannot refuse what has been sent to it, so the sender asks this first.
+    """
+    for aggregate in dict.fromkeys(measure.aggregate for measure in spec.measures if measure.aggregate.custom):
+        (lane,) = define(aggregate, spec.types).lanes
+        yield from Folded(lane, spec.customs[aggregate.custom]).refusals(Batch(frame))
 
 
 @lru_cache(maxsize=1 << 14)

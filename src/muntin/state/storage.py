@@ -72,7 +72,8 @@ class RocksStorage:
     def __init__(self, path: str | Path, *, durable: bool = True, write_buffer: int = 32 << 20) -> None:
         self.path = Path(path)
         self._write_options = WriteOptions()
-        self._write_options.sync, self._write_options.disable_wal = durable, not durable
+        self._write_options.sync = durable
+        self._write_options.disable_wal = not durable  # type: ignore[assignment, method-assign]
         with self._explained():
             self.path.mkdir(parents=True, exist_ok=True)
             self._db: Any = Rdict(str(path), rocks_options(write_buffer))

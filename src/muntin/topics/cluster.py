@@ -13,6 +13,7 @@ from confluent_kafka import (
     KafkaError,
     KafkaException,
     Message,
+    Producer,
     TopicCollection,
     TopicPartition,
 )
@@ -195,6 +196,12 @@ def fatal_errors() -> Iterator[None]:
         yield
     except SystemError as error:
         raise KafkaException(KafkaError(KafkaError._FATAL, "the producer was fenced, or cannot go on")) from error
+
+
+def flush_in_time(producer: Producer) -> None:
+    """Once a transaction has failed, its other messages are never sent, and a plain flush waits for ever."""
+    if producer.flush(PATIENCE):
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "Kafka refused a message, or did not answer in time"))
 
 
 def take(consumer: Consumer, most: int, wait: float) -> list[Message]:

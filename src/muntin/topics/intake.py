@@ -52,7 +52,7 @@ class Home(Protocol):
     def assigned(self) -> Collection[int]: ...
 
     def hand_over(self, partition: int, batch: Batch) -> bool:
-        """Give a batch straight to a partition, if it is open here."""
+        """Give a batch straight to a partition, if it is open here and has all the earlier ones."""
 
 
 class Intake:

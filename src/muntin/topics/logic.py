@@ -123,7 +123,7 @@ class Term:
             self._runner.notes.put(b"letters", number + 1)
             return DeadLetter(name, self._writer.topic, 0, number, failure.time // 1000, failure.cause, None, value)
         batch = taken[failure.source]
-        for index in np.flatnonzero(batch.origins == failure.place):
+        for index in np.flatnonzero(batch.origins == failure.place).tolist():
             return batch.letter(name, index, failure.cause)
         origin = self._plan.sources[failure.source].topic, *divmod(failure.place, 1 << OFFSET_BITS)
         return DeadLetter(name, *origin, failure.time // 1000, failure.cause, None, value)

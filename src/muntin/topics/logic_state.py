@@ -70,7 +70,6 @@ class Writer(Sender):
             yield
             for key, value in changes.items():
                 self.send(self.topic, None if value is None else seal(value), key=key, partition=0)
-            self.flush()
             self._producer.commit_transaction(PATIENCE)
 
     @contextmanager

@@ -12,6 +12,7 @@ from muntin.columns import TIME
 from muntin.features.functions import FunctionError
 from muntin.inputs import Decoded, Shape, decode_messages, uses_record
 from muntin.serving import metrics
+from muntin.state.aggregates import unliftable
 from muntin.topics import dead_letters
 from muntin.topics.batches import OFFSET_BITS, ORIGIN
 from muntin.topics.cluster import Sender, patiently
@@ -87,14 +88,21 @@ def convert(
     skipped = decoded.frame.height - frame.height
     while True:
         try:
-            return Converted(plan.flow(source, frame, lookup, carry=(ORIGIN,)), frame, skipped, letters)
+            flowed = plan.flow(source, frame, lookup, carry=(ORIGIN,))
         except FunctionError as error:
-            causes = {carried[ORIGIN]: cause for carried, cause in error.failures()}
-            if not causes:
+            if not (causes := {carried[ORIGIN]: cause for carried, cause in error.failures()}):
                 raise
-            for index in np.flatnonzero(np.isin(taken.origins, list(causes))):
-                letters.append(taken.letter(source, index, causes[taken.origins[index]]))
-            frame = frame.filter(~pl.col(ORIGIN).is_in(list(causes)))
+        else:
+            causes = {
+                batch[ORIGIN][row]: cause
+                for state, batch in flowed.batches.items()
+                for row, cause in unliftable(plan.states[state], batch)
+            }
+            if not causes:
+                return Converted(flowed, frame, skipped, letters)
+        for index in np.flatnonzero(np.isin(taken.origins, list(causes))).tolist():
+            letters.append(taken.letter(source, index, causes[taken.origins[index]]))
+        frame = frame.filter(~pl.col(ORIGIN).is_in(list(causes)))
 
 
 def account(sender: Sender, pipeline: str, source: str, converted: Converted) -> None:

@@ -17,7 +17,7 @@ from muntin.errors import MuntinError, UnavailableError
 from muntin.inputs import decode_messages
 from muntin.topics import dead_letters
 from muntin.topics.batches import OFFSET_BITS
-from muntin.topics.cluster import PATIENCE, Cluster
+from muntin.topics.cluster import PATIENCE, Cluster, flush_in_time
 from muntin.topics.dead_letters import DeadLetter
 from muntin.topics.envelope import seal, unseal
 from muntin.topics.generations import Registry
@@ -160,6 +160,6 @@ def _send(producer: Producer, pipeline: str, generation: int, letters: Sequence[
     producer.begin_transaction()
     for letter in letters:
         produce(letter)
-    producer.flush()
+    flush_in_time(producer)
     producer.produce(_topic(pipeline), seal(written), partition=0)
     producer.commit_transaction(PATIENCE)

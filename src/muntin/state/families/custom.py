@@ -1,8 +1,10 @@
 """Users' own aggregates, run in Python. A pane holds an accumulator as MessagePack."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import polars as pl
 from msgspec import msgpack
 
@@ -16,6 +18,12 @@ from muntin.state.words.encoding import decode, encode
 from muntin.state.words.jit import Ints
 from muntin.state.words.ragged import Ragged
 
+_NOT_MESSAGEPACK = b"\xc1"
+
+
+def _panes(items: Ragged) -> list[bytes]:
+    return decode(items.words, items.starts + PANE_HEADER, "bytes").to_list()
+
 
 class Folded:
     """Accumulators are decoded afresh for each call, so a `merge` may change its arguments."""
@@ -27,14 +35,28 @@ class Folded:
         self._lane, self._custom = lane, custom
 
     def lift(self, batch: Batch, rows: Ints) -> Ragged:
-        columns = [batch.frame[name][rows].to_list() for name, _ in self._lane.inputs]
-        values = zip(*columns, strict=True) if self._lane.struct else columns[0]
-        lift = self._custom.lift
-        lifted = [self._call("lift", lambda value: msgpack.encode(lift(value)), value) for value in values]
+        lifted = list(map(self._lifted, self._values(batch, rows)))
         return item.panes(batch.times[rows], encode(pl.Series(lifted, dtype=pl.Binary)))
 
+    def refusals(self, batch: Batch) -> Iterator[tuple[int, str]]:
+        """The rows that `lift` fails on, each with the cause."""
+        rows = np.flatnonzero(batch.meets(self._lane.condition))
+        for row, value in zip(rows.tolist(), self._values(batch, rows), strict=True):
+            try:
+                self._lifted(value)
+            except MuntinError as error:
+                yield row, str(error)
+
     def merge(self, items: Ragged, bounds: Ints) -> Ragged:
-        return encode(pl.Series(self._accumulate(items, bounds[:-1], bounds[1:]), dtype=pl.Binary))
+        """Where the user's `merge` fails, the result is larger than its parts, and so is never kept. Only reads of
+        that entity then fail, and not every checkpoint and merge of its state."""
+        panes, merged = _panes(items), []
+        for start, end in pairwise(bounds.tolist()):
+            try:
+                merged.append(self._merged(panes[start:end]))
+            except MuntinError:
+                merged.append(_NOT_MESSAGEPACK * 8 * int(items.offsets[end] - items.offsets[start]))
+        return encode(pl.Series(merged, dtype=pl.Binary))
 
     def slide(self, items: Ragged, lo: Ints, hi: Ints) -> pl.Series:
         """The finished values."""
@@ -44,11 +66,18 @@ class Folded:
         try:
             return pl.Series(values, dtype=DTYPES[returns])
         except (TypeError, OverflowError, pl.exceptions.PolarsError) as error:
-            raise MuntinError(f"finish of {self._lane.custom} does not return {returns}: {error}") from error
+            cause = str(error).partition("\n")[0]
+            raise MuntinError(f"finish of {self._lane.custom} does not return {returns}: {cause}") from error
+
+    def _values(self, batch: Batch, rows: Ints) -> Iterable[Any]:
+        columns = [batch.frame[name][rows].to_list() for name, _ in self._lane.inputs]
+        return zip(*columns, strict=True) if self._lane.struct else columns[0]
+
+    def _lifted(self, value: Any) -> bytes:
+        return self._call("lift", lambda value: msgpack.encode(self._custom.lift(value)), value)
 
     def _accumulate(self, items: Ragged, lo: Ints, hi: Ints) -> list[bytes]:
-        panes = decode(items.words, items.starts + PANE_HEADER, "bytes").to_list()
-        starts, ends = lo.tolist(), hi.tolist()
+        panes, starts, ends = _panes(items), lo.tolist(), hi.tolist()
         out, first = [b""] * len(starts), 0
         while first < len(starts):
             end = stretch_end.py_func(starts, ends, first)  # type: ignore[attr-defined]
@@ -67,6 +96,8 @@ class Folded:
         first, *rest = list(filter(None, accumulators)) or [b""]
         if not rest:
             return first
+        if any(each.startswith(_NOT_MESSAGEPACK) for each in (first, *rest)):
+            raise MuntinError(f"merge of {self._lane.custom} has failed on a part of this")
         merged = msgpack.decode(first)
         for each in rest:
             merged = self._call("merge", self._custom.merge, merged, msgpack.decode(each))

@@ -26,6 +26,7 @@ from muntin.replay.buckets import Buckets
 from muntin.replay.emitting import Spool
 from muntin.replay.history import History, Period, joined_by, sources_of
 from muntin.replay.shelf import Shelf
+from muntin.state.aggregates import unliftable
 from muntin.state.engine import now_us
 from muntin.state.spec import StateSpec
 from muntin.topics import logic_state
@@ -222,6 +223,8 @@ class ColdStart:
         sent: Counter[Place] = Counter()
         with Task(f"Sending to {generation.name()}", "rows") as task:
             for spec, rows in parts:
+                for _, cause in unliftable(spec, rows):
+                    raise InputError(cause)
                 shards = generation.shards.get(spec.id, 1)
                 for partition, share in sorted_shares(spec, rows, generation.partitions, shards):
                     place, pieces = (generation.pools[spec.id], partition), list(in_messages(share))

@@ -1,0 +1,50 @@
+"""Long work waits for a server's event loop, but never for ever."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from muntin import turns
+from muntin.serving.server import run_ahead
+
+
+def test_other_threads_wait_while_the_loop_has_work_and_go_on_once_it_has_none(monkeypatch):
+    monkeypatch.setattr(turns, "_GIVEN", 600)
+    monkeypatch.setattr(turns, "_keep_until", 0.0)
+
+    async def serve(pool):
+        await woken()
+        turns.give_way()  # the loop does not wait for itself
+        passed = threading.Event()
+        work = pool.submit(lambda: (turns.give_way(), passed.set()))
+        assert not passed.wait(0.2)
+        await asyncio.wrap_future(work)
+
+    with ThreadPoolExecutor(1) as pool:
+        run_ahead(serve(pool))
+
+
+def test_a_loop_that_never_rests_does_not_stop_other_work():
+    async def serve(pool):
+        await woken()
+        return pool.submit(lambda: len([turns.give_way() for _ in range(100_000)])).result(120)
+
+    with ThreadPoolExecutor(1) as pool:
+        assert run_ahead(serve(pool)) == 100_000
+
+
+def test_a_thread_that_is_stuck_in_its_turn_does_not_stop_the_others():
+    def work():
+        with turns.in_turn():
+            return "done"
+
+    with ThreadPoolExecutor(1) as pool, turns.in_turn():
+        assert pool.submit(work).result(120) == "done"
+
+
+async def woken():
+    """Rest until a socket has something to read, as when a request comes."""
+    loop = asyncio.get_running_loop()
+    done = loop.create_future()
+    threading.Timer(0.05, loop.call_soon_threadsafe, (done.set_result, None)).start()
+    await done
