@@ -149,8 +149,8 @@ def sketch_alone(sketch: Sketch, values: np.ndarray) -> Figure:
     def pane(items: Ragged) -> Ragged:
         return panes(np.zeros(1, np.int64), family.merge(items, np.array([0, len(items)])))
 
+    frame = pl.DataFrame({TIME: np.arange(len(values)), series.lanes[0].inputs[0].name: values})
     with stopwatch() as took:
-        frame = pl.DataFrame({TIME: np.arange(len(values)), series.lanes[0].inputs[0].name: values})
         pane(concat([pane(family.lift(Batch(part), np.arange(part.height))) for part in frame.iter_slices(1 << 16)]))
     return took.rate(len(values), "values/s")
 

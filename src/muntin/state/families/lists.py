@@ -6,9 +6,8 @@ An entry's words are its place in that order, so one comparison serves them all.
 import numpy as np
 import polars as pl
 
-from muntin.state import items as item
 from muntin.state.families.base import Batch, Lane, stretch_end
-from muntin.state.families.entries import Entries, entries, entry_size
+from muntin.state.families.entries import Entries, entry_size, single_entries
 from muntin.state.items import PANE_HEADER
 from muntin.state.words import hashing
 from muntin.state.words.jit import Ints, empty, kernel, step, variable, zeros
@@ -33,7 +32,7 @@ class Best:
             about = beside(about, batch.encoded([lane.tiebreak], nullable=True).take(rows))
         if lane.op == "sample":
             about = of_columns(hashing.hashes(beside(about, values)))
-        return item.panes(times, entries(about, values))
+        return single_entries(times, about, values)
 
     def merge(self, items: Ragged, bounds: Ints) -> Ragged:
         found = Entries.of(items)

@@ -72,9 +72,8 @@ class Sketch:
         slots, values, bounds = self.cells_of(items)
         names, size = None, self._lane.size
         if self._kind == _BUCKETS:
-            slots, firsts = hashing.intern(rows := Ragged(slots, np.arange(len(slots) + 1)), hashing.hashes(rows))
-            names, ranks = np.unique(rows.words[firsts], return_inverse=True)
-            slots, size = ranks[slots], len(names)
+            names, slots = _numbered(slots)
+            size = len(names)
         return cells.Windows(self._op, slots, values, size, bounds[lo], bounds[hi]), names
 
     def cells_of(self, items: Ragged) -> tuple[Ints, Ints, Ints]:
@@ -91,11 +90,28 @@ def slot_bits(lane: Lane) -> int:
     return 8 if lane.op == "registers" else 64
 
 
+def _numbered(buckets: Ints) -> tuple[Ints, Ints]:
+    """Some buckets in order, which include these, and the place of each of these among them."""
+    if len(buckets) and (highest := buckets.max()) - (lowest := buckets.min()) < len(buckets) // 4:
+        return np.arange(lowest, highest + 1), buckets - lowest
+    ids, firsts = hashing.intern(rows := Ragged(buckets, np.arange(len(buckets) + 1)), hashing.hashes(rows))
+    names, ranks = np.unique(buckets[firsts], return_inverse=True)
+    return names, ranks[ids]
+
+
 def _buckets(values: Floats, width: float) -> Ints:
     """0 for zero, and on each side of it one bucket for each `width` of the logarithm."""
+    buckets = empty(len(values))
     with np.errstate(divide="ignore"):
-        logs = np.log(np.minimum(np.abs(values), _LARGEST)).clip(_SMALLEST_LOG)
-    return (np.sign(values) * (np.floor((logs - _SMALLEST_LOG) / width) + 1)).astype(np.int64)
+        _count_widths(values, np.log(np.minimum(np.abs(values), _LARGEST)), width, buckets)
+    return buckets
+
+
+@kernel
+def _count_widths(values: Floats, logs: Floats, width: float, buckets: Ints) -> None:
+    for i in range(len(values)):
+        widths = np.int64((max(logs[i], _SMALLEST_LOG) - _SMALLEST_LOG) / width) + 1
+        buckets[i] = widths if values[i] > 0 else -widths if values[i] < 0 else 0
 
 
 def bucket_values(buckets: Ints, width: float) -> Floats:

@@ -6,10 +6,9 @@ the weight seen while it was kept, which is reported: at least the credit, and a
 
 import numpy as np
 
-from muntin.state import items as item
 from muntin.state.families import cells
 from muntin.state.families.base import Batch, Lane
-from muntin.state.families.entries import Entries, entries
+from muntin.state.families.entries import Entries, single_entries
 from muntin.state.items import PANE_HEADER
 from muntin.state.words import hashing
 from muntin.state.words.jit import Ints
@@ -32,7 +31,7 @@ class Tally:
         if self._weighed:
             weights = batch.numbers(weight.name, rows, as_float=True) if weight else np.ones(len(rows)).view(np.int64)
             about = of_columns(weights, weights)
-        return item.panes(batch.times[rows], entries(about, batch.encoded(self._lane.inputs).take(rows)))
+        return single_entries(batch.times[rows], about, batch.encoded(self._lane.inputs).take(rows))
 
     def merge(self, items: Ragged, bounds: Ints) -> Ragged:
         windows, found, firsts = self.slide(items, bounds[:-1], bounds[1:])

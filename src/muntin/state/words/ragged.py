@@ -8,6 +8,9 @@ import numpy as np
 from muntin.state.words.jit import Ints, Mask, brief_kernel, empty, let_go, step, take_back
 
 
+_SHORT = 8
+
+
 @dataclass(slots=True)
 class Ragged:
     """Row `i` is `words[offsets[i]:offsets[i + 1]]`."""
@@ -30,8 +33,9 @@ class Ragged:
         return self.words[self.offsets[index] : self.offsets[index + 1]]
 
     def take(self, rows: Ints) -> "Ragged":
-        starts = self.offsets[rows]
-        return cut(self.words, starts, self.offsets[1:][rows] - starts)
+        starts, offsets = empty(len(rows)), empty(len(rows) + 1)
+        _find(self.offsets, rows, starts, offsets)
+        return _copied(self.words, starts, offsets)
 
     def grouped(self, bounds: Ints) -> "Ragged":
         """Each run of rows between two bounds as one row."""
@@ -41,22 +45,26 @@ class Ragged:
 def bounds_of(sizes: Ints | Mask) -> Ints:
     """Where things of these sizes begin when laid end to end, and where the last one ends."""
     bounds = empty(len(sizes) + 1)
-    bounds[0] = 0
-    sizes.cumsum(out=bounds[1:])
+    _add_up(sizes, bounds)
     return bounds
 
 
 def spread(lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
     """Every index of every range `[lo, hi)`, and each range's bounds among them."""
     bounds = bounds_of(hi - lo)
-    return np.repeat(lo - bounds[:-1], hi - lo) + np.arange(bounds[-1]), bounds
+    indexes = empty(bounds[-1])
+    _count_up(lo, bounds, indexes)
+    return indexes, bounds
 
 
 def cut(words: Ints, starts: Ints, sizes: Ints) -> Ragged:
     """A copy of the given stretches of `words`."""
-    offsets = bounds_of(sizes)
+    return _copied(words, starts, bounds_of(sizes))
+
+
+def _copied(words: Ints, starts: Ints, offsets: Ints) -> Ragged:
     out = empty(offsets[-1])
-    _copy(words, starts, sizes, out, offsets)
+    _gather(words, starts, out, offsets)
     return Ragged(out, offsets)
 
 
@@ -76,12 +84,12 @@ def beside(first: Ragged, *rest: Ragged) -> Ragged:
     """Each row of `first`, followed by the same row of the others."""
     if not rest:
         return first
-    parts = [(part, part.sizes) for part in (first, *rest)]
-    offsets = bounds_of(sum((sizes for _, sizes in parts[1:]), parts[0][1]))
+    offsets = sum((part.offsets for part in rest), first.offsets)
+    if offsets[0]:
+        offsets -= offsets[0]
     words, cursor = empty(offsets[-1]), offsets[:-1].copy()
-    for part, sizes in parts:
-        _copy(part.words, part.offsets, sizes, words, cursor)
-        cursor += sizes
+    for part in (first, *rest):
+        _append(part.words, part.offsets, words, cursor)
     return Ragged(words, offsets)
 
 
@@ -103,10 +111,64 @@ def compare(a: Ints, a_start: int, a_size: int, b: Ints, b_start: int, b_size: i
 
 
 @brief_kernel
-def _copy(source: Ints, starts: Ints, sizes: Ints, target: Ints, places: Ints) -> None:
-    gil = let_go(len(target))
+def _add_up(sizes: Ints, bounds: Ints) -> None:
+    gil = let_go(len(sizes))
+    total = bounds[0] = 0
     for row in range(len(sizes)):
-        start, place = np.uint64(starts[row]), np.uint64(places[row])
-        for i in range(np.uint64(sizes[row])):
-            target[place + i] = source[start + i]
+        total += sizes[row]
+        bounds[row + 1] = total
+    take_back(gil)
+
+
+@brief_kernel
+def _count_up(firsts: Ints, bounds: Ints, indexes: Ints) -> None:
+    gil = let_go(len(indexes))
+    for row in range(len(firsts)):
+        first, place = firsts[row], np.uint64(bounds[row])
+        for i in range(bounds[row + 1] - bounds[row]):
+            indexes[place + np.uint64(i)] = first + i
+    take_back(gil)
+
+
+@brief_kernel
+def _find(known: Ints, rows: Ints, starts: Ints, offsets: Ints) -> None:
+    gil = let_go(len(rows))
+    total = offsets[0] = 0
+    for i in range(len(rows)):
+        starts[i] = known[rows[i]]
+        total += known[rows[i] + 1] - starts[i]
+        offsets[i + 1] = total
+    take_back(gil)
+
+
+@step
+def copy(source: Ints, start: int, size: int, target: Ints, place: int) -> None:
+    """Most rows are a few words, for which the compiler's vector loop costs more to enter than it saves."""
+    at, to = np.uint64(start), np.uint64(place)
+    if size > _SHORT:
+        for i in range(np.uint64(size)):
+            target[to + i] = source[at + i]
+    else:
+        for i in range(np.uint64(_SHORT)):
+            if i >= size:
+                break
+            target[to + i] = source[at + i]
+
+
+@brief_kernel
+def _gather(source: Ints, starts: Ints, target: Ints, offsets: Ints) -> None:
+    gil = let_go(len(target))
+    for row in range(len(starts)):
+        copy(source, starts[row], offsets[row + 1] - offsets[row], target, offsets[row])
+    take_back(gil)
+
+
+@brief_kernel
+def _append(source: Ints, offsets: Ints, target: Ints, cursor: Ints) -> None:
+    """Copy each row to its place in `cursor`, which moves past it."""
+    gil = let_go(len(target))
+    for row in range(len(cursor)):
+        size = offsets[row + 1] - offsets[row]
+        copy(source, offsets[row], size, target, cursor[row])
+        cursor[row] += size
     take_back(gil)
