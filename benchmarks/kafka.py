@@ -24,15 +24,16 @@ IN_PYTHON = {"quix": ("Quix Streams", 400_000, 5000), "faust": ("plain Faust tab
 
 
 def measure(run: Run) -> Iterator[Row]:
-    frame = payments.events(run.size(7_500_000, 50_000))
+    frame = payments.events(run.size(30_000_000, 50_000))
     with kafka.broker(run) as address:
-        one, stored = workers(1, address, run.scratch / "one", *split(frame))
-        two, _ = workers(2, address, run.scratch / "two", *split(frame))
+        one, _, _ = workers(1, address, run.scratch / "one", *split(frame))
+        two, stored, merges = workers(2, address, run.scratch / "two", *split(frame))
         best, job = (one, f"{JOB}, one worker") if one.value > two.value else (two, f"{JOB}, two workers")
 
-        cpu = one.cpu / (one.value * one.wall)
+        cpu = two.cpu / (two.value * two.wall)
         yield Row("Two workers", two, "one worker on the same cores", one, detail=True)
-        yield Row("A worker's CPU time for an event", Figure(cpu * 1e6, "µs"), detail=True)
+        yield Row("Merges while two workers were timed", Figure(merges, ""), detail=True)
+        yield Row("Their CPU time for an event", Figure(cpu * 1e6, "µs"), detail=True)
         yield Row("State for an event, in exact windows by two keys", Figure(stored, "bytes"), detail=True)
         yield Row("Estimate: CPU for 15 billion events", Figure(HISTORY * cpu / 3600, "core-hours"), detail=True)
         yield Row("Estimate: state for 15 billion events", Figure(HISTORY * stored / 1e9, "GB"), detail=True)
@@ -49,8 +50,10 @@ def split(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     return frame.head(frame.height // 5), frame.slice(frame.height // 5)
 
 
-def workers(count: int, address: str, folder: Path, warm_up: pl.DataFrame, rest: pl.DataFrame) -> tuple[Figure, float]:
-    """The rate of a fleet, and the bytes that it keeps for each event."""
+def workers(
+    count: int, address: str, folder: Path, warm_up: pl.DataFrame, rest: pl.DataFrame
+) -> tuple[Figure, float, float]:
+    """The rate of a fleet, the bytes that it keeps for each event, and its merges on the clock."""
     folder.mkdir()
     frame = pl.concat([warm_up, rest])
     text = declaring(payments.pipeline, name="{name}", topic="{name}-payments")
@@ -63,7 +66,7 @@ def workers(count: int, address: str, folder: Path, warm_up: pl.DataFrame, rest:
 
         kafka.fill(address, topic, warm_up)
         last_write(fleet, changelog)
-        release = kafka.stage(address, topic, rest)
+        release, merged = kafka.stage(address, topic, rest), total(fleet, "muntin_merges_total")
         with stopwatch(*pids) as took:
             began = time.perf_counter()
             release()
@@ -71,8 +74,12 @@ def workers(count: int, address: str, folder: Path, warm_up: pl.DataFrame, rest:
 
         rows = payments.witnesses(frame)
         payments.check_features(frame, rows, fleet.get(rows, at=payments.just_after(frame)))
-        stored = sum(sum(worker.metric("muntin_state_bytes")) for worker in fleet.running)
-    return Took(ended - began, took.cpu).rate(rest.height, "events/s"), stored / frame.height
+        stored, merges = total(fleet, "muntin_state_bytes"), total(fleet, "muntin_merges_total") - merged
+    return Took(ended - began, took.cpu).rate(rest.height, "events/s"), stored / frame.height, merges
+
+
+def total(fleet: Fleet, metric: str) -> float:
+    return sum(sum(worker.metric(metric)) for worker in fleet.running)
 
 
 def last_write(fleet: Fleet, changelog: str) -> float:

@@ -136,8 +136,9 @@ class Host:
     def _merge(self) -> None:
         """One merge at a time, for each partition in turn, which bounds their memory."""
         while True:
-            if not sum(_merge_once(partition) for partition in self.partitions.values() if partition.opened):
-                time.sleep(0.25)
+            merged = sum(_merge_once(partition) for partition in self.partitions.values() if partition.opened)
+            metrics.MERGES.inc(merged)
+            time.sleep(0 if merged else 0.25)
 
 
 def _merge_once(partition: Partition) -> bool:

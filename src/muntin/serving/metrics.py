@@ -32,6 +32,7 @@ NULL_KEYS = _counter("null_key_events", "Events skipped by a group because a par
 DEAD_LETTERS = _counter("dead_letters", "Bad records sent to the dead-letter topic.", "source")
 LOST = _counter("lost_messages", "Messages that Kafka deleted before they were read.")
 CHECKPOINTS = _histogram("checkpoint_seconds", "Time to make a checkpoint durable.", _SLOW)
+MERGES = _counter("merges", "Merges of stored runs.")
 RESTORES = _histogram("restore_seconds", "Time from a partition's assignment until it is restored.", _SLOW)
 REBALANCES = _counter("rebalances", "Changes to the partitions that this worker holds.")
 REPLAYED_EVENTS = _counter("replayed_events", "Historical events taken from the replay topic.")

@@ -52,15 +52,21 @@ class MemoryStorage:
 
 
 def rocks_options(write_buffer: int = 32 << 20) -> Options:
-    """The engine caches pages itself and asks only for keys that exist, so: little cache, and no filters."""
+    """The engine caches pages and merges runs itself. So: little cache, and few compactions, whose many files a read
+    passes over by their filters."""
     table = BlockBasedOptions()
     table.set_block_cache(Cache(1 << 20))
+    table.set_bloom_filter(10, False)
     table.set_block_size(16 << 10)
     options = Options(raw_mode=True)
     options.create_if_missing(True)
     options.set_block_based_table_factory(table)
     options.set_compression_type(DBCompressionType.none())
     options.set_write_buffer_size(write_buffer)
+    options.set_level_zero_file_num_compaction_trigger(12)
+    options.set_level_zero_slowdown_writes_trigger(40)
+    options.set_level_zero_stop_writes_trigger(60)
+    options.set_max_bytes_for_level_base(16 * write_buffer)
     options.set_keep_log_file_num(2)
     options.set_max_open_files(512)
     return options

@@ -1,6 +1,7 @@
 """Fixed-width accumulators: counts, sums, extremes, moments and decayed sums. One series keeps any number of them.
 
-A row holds a bit for each condition that the event meets, then each input once.
+A row holds a bit for each condition that the event meets, then each input once. No bit is spent on a condition that
+always holds, nor on a float's being there, which NaN denies. So the commonest rows are a time and a value.
 """
 
 from collections.abc import Collection, Sequence
@@ -8,7 +9,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from muntin.state import items as item
-from muntin.state.families.base import Batch, Lane, stretch_end
+from muntin.state.families.base import Batch, Condition, Lane, stretch_end
 from muntin.state.items import FAR, PANE_HEADER, ROW
 from muntin.state.words.jit import (
     Ints,
@@ -28,6 +29,8 @@ from muntin.state.words.ragged import Ragged
 _COUNT, _FLOAT_SUM, _FLOAT_MIN, _FLOAT_MAX, _INT_MIN, _INT_MAX, _INT_SUM, _DECAYED, _MOMENTS = range(9)
 _INFINITY = int(np.float64("inf").view(np.int64))
 _SIGN = -(1 << 63)
+_ABSENT = -1
+"""One of the NaNs."""
 
 # Each operation's code, whether it reads its input as a float, and its empty accumulator.
 _OPS: dict[str, tuple[int, bool, tuple[int, ...]]] = {
@@ -43,18 +46,25 @@ _OPS: dict[str, tuple[int, bool, tuple[int, ...]]] = {
 }
 OPS = frozenset(_OPS)
 
-_OP, _MASK_AT, _BIT, _INPUT_AT, _PLACE, _HALF_LIFE = range(6)
+_OP, _TEST_AT, _UNMET, _BITS, _INPUT_AT, _PLACE, _HALF_LIFE = range(7)
+"""A lane, for the kernel. It counts a row if the word at `_TEST_AT` differs from `_UNMET` in any of `_BITS`."""
 
 
 class Scalars:
     """Only the `active` lanes are lifted and merged; the others keep their places."""
 
     def __init__(self, lanes: Sequence[Lane], active: Collection[Lane]) -> None:
-        conditions = list(dict.fromkeys(lane.condition for lane in lanes))
         inputs = list(dict.fromkeys(self._input(lane) for lane in lanes if lane.op != "count"))
-        self._mask_words = -(-len(conditions) // 63)
-        self._conditions = {conditions.index(lane.condition): lane.condition for lane in active}
-        needed = {self._input(lane) for lane in active if lane.op != "count"}
+        floats = {Condition(name, None, None): (name, as_float) for name, as_float in inputs if as_float}
+        masked = [each for each in dict.fromkeys(lane.condition for lane in lanes) if any(each) and each not in floats]
+        self._mask_words = -(-len(masked) // 63)
+        places = {each: 1 + self._mask_words + index for index, each in enumerate(inputs)}
+        tests = {Condition(None, None, None): (0, ~ROW, 3)}
+        tests |= {condition: (places[each], _ABSENT, -1) for condition, each in floats.items()}
+        tests |= {each: (1 + index // 63, 0, 1 << index % 63) for index, each in enumerate(masked)}
+        conditions = {lane.condition for lane in active}
+        self._conditions = {index: each for index, each in enumerate(masked) if each in conditions}
+        needed = {self._input(lane) for lane in active if lane.op != "count"} | set(map(floats.get, conditions))
         self._inputs = [each if each in needed else None for each in inputs]
         self._places: dict[Lane, slice] = {}
         blank: list[int] = []
@@ -62,12 +72,11 @@ class Scalars:
         for lane in lanes:
             op, _, start = _OPS[lane.op]
             if lane in active:
-                word, bit = divmod(conditions.index(lane.condition), 63)
-                input_at = 0 if op == _COUNT else 1 + self._mask_words + inputs.index(self._input(lane))
-                program.append((op, 1 + word, 1 << bit, input_at, len(blank), lane.size))
+                input_at = 0 if op == _COUNT else places[self._input(lane)]
+                program.append((op, *tests[lane.condition], input_at, len(blank), lane.size))
                 self._places[lane] = slice(len(blank), len(blank) + len(start))
             blank += start
-        self._program = np.array(program, np.int64).reshape(-1, 6)
+        self._program = np.array(program, np.int64).reshape(-1, 7)
         self._blank = np.array(blank, np.int64)
         self.row_size = 1 + self._mask_words + len(inputs)
         self.least_pane = PANE_HEADER + len(blank)
@@ -81,8 +90,15 @@ class Scalars:
         for index, condition in self._conditions.items():
             met = batch.meets(condition)
             masks[index // 63] |= 1 << index % 63 if met.all() else met[rows].astype(np.int64) << index % 63
-        inputs = [batch.numbers(each[0], rows, as_float=each[1]) if each else zeros(len(rows)) for each in self._inputs]
+        inputs = [self._words(batch, rows, *each) if each else zeros(len(rows)) for each in self._inputs]
         return item.rows(batch.times[rows], *masks, *inputs)
+
+    @staticmethod
+    def _words(batch: Batch, rows: Ints, name: str, as_float: bool) -> Ints:
+        words = batch.numbers(name, rows, as_float=as_float)
+        if as_float and not (there := batch.meets(Condition(name, None, None))).all():
+            words[~there[rows]] = _ABSENT
+        return words
 
     def merge(self, items: Ragged, bounds: Ints) -> Ragged:
         merged = self._accumulate(items, bounds[:-1], bounds[1:])
@@ -148,12 +164,12 @@ def _store(op: int, words: Ints, at: int, accumulator: _Words) -> None:
 @step
 def _absorb(op: int, lane: Ints, total: _Words, words: Ints, offsets: Ints, lo: int, hi: int) -> _Words:
     """Merge some items into one lane's accumulator."""
-    mask_at, bit, input_at = np.uint64(lane[_MASK_AT]), lane[_BIT], np.uint64(lane[_INPUT_AT])
+    test_at, unmet, bits, input_at = np.uint64(lane[_TEST_AT]), lane[_UNMET], lane[_BITS], np.uint64(lane[_INPUT_AT])
     for i in range(np.uint64(lo), np.uint64(hi)):
         start = np.uint64(offsets[i])
         if words[start] & 3 != ROW:
             total = _merge(op, total, _load(op, words, offsets[i] + PANE_HEADER + lane[_PLACE]), lane[_HALF_LIFE])
-        elif words[start + mask_at] & bit:
+        elif (words[start + test_at] ^ unmet) & bits:
             value = 1 if op == _COUNT else words[start + input_at]
             second = value >> 63 if op == _INT_SUM else words[start] >> 2 if op == _DECAYED else 1
             total = _merge(op, total, (value, second, variable(0)), lane[_HALF_LIFE])

@@ -7,7 +7,6 @@ import numpy as np
 
 from muntin.state.words.jit import Ints, Mask, brief_kernel, empty, let_go, step, take_back
 
-
 _SHORT = 8
 
 
