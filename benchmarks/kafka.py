@@ -1,10 +1,13 @@
 """From Kafka to durable, servable state."""
 
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
+import psutil
 from confluent_kafka.admin import AdminClient
 
 from benchmarks.support import kafka, payments, stream_peers
@@ -61,6 +64,8 @@ def workers(
         topic = fleet.create_topic("payments", kafka.PARTITIONS)
         pids = [fleet.start().process.pid for _ in range(count)]
         fleet.balanced()
+        if count > 1:
+            pin(pids)
         (generation,) = Registry(Cluster(Broker(address)), fleet.name).all()
         changelog = generation.topic("changelog")
 
@@ -78,6 +83,15 @@ def workers(
     return Took(ended - began, took.cpu).rate(rest.height, "events/s"), stored / frame.height, merges
 
 
+def pin(pids: Sequence[int]) -> None:
+    """Give each process an equal share of the cores, as `taskset` would."""
+    cores = sorted(os.sched_getaffinity(0))
+    for number, pid in enumerate(pids):
+        for thread in psutil.Process(pid).threads():
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(thread.id, cores[number :: len(pids)] or cores)
+
+
 def total(fleet: Fleet, metric: str) -> float:
     return sum(sum(worker.metric(metric)) for worker in fleet.running)
 
@@ -85,7 +99,7 @@ def total(fleet: Fleet, metric: str) -> float:
 def last_write(fleet: Fleet, changelog: str) -> float:
     """When the changelog last grew, once every event is applied: the end of the last checkpoint and of every merge."""
     admin = AdminClient({"bootstrap.servers": fleet.broker})
-    fleet.settle()
+    fleet.settle(every=0.25)  # A scrape takes a worker some milliseconds.
     seen, changed = None, time.perf_counter()
     while time.perf_counter() < changed + QUIET_SECONDS:
         if (ends := kafka.ends(admin, changelog)) != seen:

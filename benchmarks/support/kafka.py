@@ -20,11 +20,11 @@ PARTITIONS = 4
 
 @contextlib.contextmanager
 def broker(run: Run) -> Iterator[str]:
-    """The address of a broker whose JVM compiles in full, as in production; or else MUNTIN_TEST_BROKER."""
+    """The address of a broker that compiles and compacts as in production; or else MUNTIN_TEST_BROKER."""
     if address := os.environ.get("MUNTIN_TEST_BROKER"):
         yield address
         return
-    with Broker(run.scratch / "kafka", jvm=("-Xmx2g",)) as running:
+    with Broker(run.scratch / "kafka", jvm=("-Xmx2g",), properties={"log.cleaner.backoff.ms": 15_000}) as running:
         yield running.address
 
 

@@ -52,7 +52,7 @@ class Worker:
         families = text_string_to_metric_families(self.call("/metrics")[1])
         return [sample.value for family in families for sample in family.samples if sample.name == name]
 
-    def until(self, check, what, timeout=180):
+    def until(self, check, what, timeout=180, **pace):
         """Poll `check`, and fail at once, with the log, if the worker exits meanwhile."""
 
         def checked():
@@ -60,7 +60,7 @@ class Worker:
             return check()
 
         try:
-            return wait_until(checked, what, timeout=timeout, ignoring=(OSError, UnavailableError))
+            return wait_until(checked, what, timeout=timeout, ignoring=(OSError, UnavailableError), **pace)
         except TimeoutError as error:
             raise TimeoutError(f"{error} ({error.__cause__!r}) The log:\n{self.log()}") from error
 
@@ -152,13 +152,14 @@ class Fleet:
 
         return list(worker.until(answer, "a fresh answer")[0])
 
-    def settle(self, *workers):
+    def settle(self, *workers, **pace):
         """Wait until these workers, or all, are ready and have applied all that was sent."""
         since = time.time()
         for worker in workers or self.running:
             worker.ready().until(
                 lambda worker=worker: time.time() - max(worker.metric("muntin_lag_seconds"), default=0) > since,
                 "the worker to catch up",
+                **pace,
             )
 
     def balanced(self):
