@@ -23,7 +23,7 @@ YEAR = 365 * 86_400.0
 ROWS_PER_PARTITION = 100_000
 """Rows a second that a partition is planned for, which leaves it room to catch up after a pause."""
 ROWS_PER_SHARD = 400_000
-"""Rows a second that one key may send to one owner: about half of the ceiling that `benchmarks/hot_key.py` finds."""
+"""Rows a second that one key may send to one owner: about a third of the ceiling that `benchmarks/hot_key.py` finds."""
 BYTES_PER_PARTITION = 1 << 30
 """So that a partition is quick to restore on another worker."""
 _LEAST_PARTITIONS, _MOST_PARTITIONS = 8, 1024

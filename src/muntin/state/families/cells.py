@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from muntin.state.words.jit import Ints, as_float, as_word, empty, kernel, step, zeros
 
 ADD, MAX, OR = range(3)
@@ -64,10 +66,11 @@ def _merge(op: int, a: int, b: int) -> int:
 def _reduce(op: int, slots: Ints, values: Ints, bounds: Ints, after: Ints, kept: Ints, merged: Ints, ends: Ints) -> int:
     count = 0
     for group in range(len(bounds) - 1):
-        for cell in range(bounds[group], bounds[group + 1]):
-            place = after[slots[cell]] - 1
-            if place >= ends[group]:
-                merged[place] = _merge(op, merged[place], values[cell])
+        first = ends[group]
+        for cell in range(np.uint64(bounds[group]), np.uint64(bounds[group + 1])):
+            place = after[np.uint64(slots[cell])] - 1
+            if place >= first:
+                merged[np.uint64(place)] = _merge(op, merged[np.uint64(place)], values[cell])
             else:
                 kept[count], merged[count] = slots[cell], values[cell]
                 count += 1

@@ -32,7 +32,7 @@ BITS_PER_WORD = 6
 _ONE = int(np.float64(1).view(np.int64))
 _SPARSE, _DENSE = range(2)
 _LARGEST = float(np.finfo(np.float64).max)
-_SMALLEST_LOG = -746
+_SMALLEST_LOG, _LARGEST_LOG = -746.0, math.log(_LARGEST)
 
 
 class Sketch:
@@ -101,17 +101,18 @@ def _numbered(buckets: Ints) -> tuple[Ints, Ints]:
 
 def _buckets(values: Floats, width: float) -> Ints:
     """0 for zero, and on each side of it one bucket for each `width` of the logarithm."""
-    buckets = empty(len(values))
+    logs = np.abs(values)
     with np.errstate(divide="ignore"):
-        _count_widths(values, np.log(np.minimum(np.abs(values), _LARGEST)), width, buckets)
-    return buckets
+        _count_widths(values, np.log(logs, out=logs), width)
+    return logs.astype(np.int64)
 
 
 @kernel
-def _count_widths(values: Floats, logs: Floats, width: float, buckets: Ints) -> None:
+def _count_widths(values: Floats, logs: Floats, width: float) -> None:
+    """In place of the logarithms."""
     for i in range(len(values)):
-        widths = np.int64((max(logs[i], _SMALLEST_LOG) - _SMALLEST_LOG) / width) + 1
-        buckets[i] = widths if values[i] > 0 else -widths if values[i] < 0 else 0
+        widths = np.floor((min(max(logs[i], _SMALLEST_LOG), _LARGEST_LOG) - _SMALLEST_LOG) / width) + 1
+        logs[i] = widths if values[i] > 0 else -widths if values[i] < 0 else 0.0
 
 
 def bucket_values(buckets: Ints, width: float) -> Floats:
@@ -150,10 +151,10 @@ def _unpack(
     for i in range(len(offsets) - 1):
         start, end = offsets[i], offsets[i + 1]
         body = start + PANE_HEADER + 1
-        if words[start] & 3 == ROW:
-            weight = words[start + 2] if end - start > 2 else _ONE
+        if words[np.uint64(start)] & 3 == ROW:
+            code, weight = words[np.uint64(start + 1)], words[start + 2] if end - start > 2 else _ONE
             for nth in range(depth):
-                slots[count], values[count] = _cell(kind, size, depth, words[start + 1], nth, weight)
+                slots[np.uint64(count)], values[np.uint64(count)] = _cell(kind, size, depth, code, nth, weight)
                 count += 1
         elif words[body - 1] == _SPARSE:
             for at in range(body, end, 2):

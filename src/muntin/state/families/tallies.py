@@ -40,7 +40,10 @@ class Tally:
         if not self._weighed:
             return found.whole(firsts[slots]).grouped(cuts)
         credits = found.words[found.starts + _CREDIT]
-        credit = cells.reduce(cells.ADD, windows.slots, credits, windows.size, before)[1].view(np.float64)
+        if np.array_equal(credits, windows.values):  # as they are until a summary has overflowed
+            credit = seen.view(np.float64).copy()
+        else:
+            credit = cells.reduce(cells.ADD, windows.slots, credits, windows.size, before)[1].view(np.float64)
         keep, counts, size = np.ones(len(slots), np.bool_), np.diff(cuts), self._lane.size
         for pane in np.flatnonzero(counts > size):
             part = slice(cuts[pane], cuts[pane + 1])
