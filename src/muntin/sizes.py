@@ -5,6 +5,8 @@ import re
 from muntin.errors import InputError
 
 DEFAULT_MEMORY = "2GB"
+LIBRARIES = 512 << 20
+"""What a process takes before any data of ours: Python, the compiled kernels, and the libraries with their buffers."""
 
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from muntin.sizes import LIBRARIES
 from muntin.topics.settings import Broker
 
-_LIBRARIES = 512 << 20
-"""Python, Polars, the compiled kernels and the Kafka clients, before any data."""
-LEAST_MEMORY = _LIBRARIES + (192 << 20)
+LEAST_MEMORY = LIBRARIES + (192 << 20)
 
 
 @dataclass(frozen=True)
@@ -54,4 +53,4 @@ class Options:
         return self._share(1 / 4)
 
     def _share(self, fraction: float) -> int:
-        return int((max(self.memory, LEAST_MEMORY) - _LIBRARIES) * fraction)
+        return int((max(self.memory, LEAST_MEMORY) - LIBRARIES) * fraction)

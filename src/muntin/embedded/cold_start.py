@@ -29,7 +29,7 @@ from muntin.replay.buckets import Buckets
 from muntin.replay.emitting import Spool
 from muntin.replay.history import Batches, Extent, History, Instant, Period, joined_by, open_rejects, sources_of
 from muntin.replay.shelf import Shelf
-from muntin.sizes import DEFAULT_MEMORY, parse_size
+from muntin.sizes import DEFAULT_MEMORY, LIBRARIES, parse_size
 from muntin.state.edges import reach
 from muntin.state.engine import Engine, PageCache, now_us
 
@@ -73,11 +73,12 @@ class _Replay:
         self, engine: Engine, history: History, shelf: Shelf, memory: int, replace: bool, timers: Timers | None
     ) -> None:
         self.engine, self.history, self.plan, self.shelf = engine, history, history.plan, shelf
-        self.replace, self.part_size = replace, memory // 16
+        room = max(memory - LIBRARIES, memory // 2)
+        self.replace, self.part_size = replace, room // 16
         self.stored = Ledger.read(engine.position)
         self.before = self.after = Ledger() if replace else self.stored
         self.missing = engine.missing if self.before.sources else {}
-        share = memory // (8 if self.missing else 4)
+        share = room // (8 if self.missing else 4)
         self.old, self.new = Buckets(shelf, share), Buckets(shelf, share)
         self.added = self.known = 0
         self.timers, self.spool = timers, Spool(self.plan, shelf, history.lookup)

@@ -110,8 +110,9 @@ def _buckets(values: Floats, width: float) -> Ints:
 @kernel
 def _count_widths(values: Floats, logs: Floats, width: float) -> None:
     """In place of the logarithms."""
+    per_unit = 1 / width
     for i in range(len(values)):
-        widths = np.floor((min(max(logs[i], _SMALLEST_LOG), _LARGEST_LOG) - _SMALLEST_LOG) / width) + 1
+        widths = np.floor((min(max(logs[i], _SMALLEST_LOG), _LARGEST_LOG) - _SMALLEST_LOG) * per_unit) + 1
         logs[i] = widths if values[i] > 0 else -widths if values[i] < 0 else 0.0
 
 
