@@ -24,7 +24,7 @@ from muntin.topics.batches import OFFSET_BITS, Batch, Cover, Rewind, split
 from muntin.topics.bookmarks import Bookmarks
 from muntin.topics.cluster import Cluster, LostInputError, Sender, patiently
 from muntin.topics.envelope import frame_bytes, seal
-from muntin.topics.follower import Follower
+from muntin.topics.follower import LINGER, Follower
 from muntin.topics.generations import Generation, pool_specs
 from muntin.topics.logic_state import Progress
 from muntin.topics.records import Converted, Taken, account, convert, report
@@ -89,7 +89,7 @@ class Intake:
                 with suppress(UnavailableError):
                     self._survey(assigned)
             try:
-                taken = self._follower.gather(0.0 if due else max(0.0, beat - time.monotonic()))
+                taken = self._follower.gather(LINGER if due else max(0.0, beat - time.monotonic()))
             except LostInputError as error:
                 # The jump is a gap to any partition that still needed those offsets, and it will say so.
                 self._send(Taken.join(self._topic), dict(self._follower.positions), to_all=True)
