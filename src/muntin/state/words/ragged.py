@@ -110,7 +110,7 @@ def compare(a: Ints, a_start: int, a_size: int, b: Ints, b_start: int, b_size: i
 
 
 @brief_kernel
-def _add_up(sizes: Ints, bounds: Ints) -> None:
+def _add_up(sizes: Ints | Mask, bounds: Ints) -> None:
     gil = let_go(len(sizes))
     total = bounds[0] = 0
     for row in range(len(sizes)):
