@@ -93,7 +93,7 @@ def _decoder(fields: tuple[Field, ...]) -> tuple[Callable[[Any], Any], dict[str,
         return msgspec.defstruct("Record", declared, rename={slots[step]: step for step in members}, gc=False)
 
     def getter(path: tuple[str, ...]) -> Callable[[list[Any]], list[Any]]:
-        """Compiled, which is three times as quick as `attrgetter`. The names in it are ours, never the user's."""
+        """Compiled, which is quicker than `attrgetter`. The names in it are ours, never the user's."""
         reached = accumulate((slots[step] for step in path), "{}.{}".format, initial="row")
         return eval(f"lambda rows: [{' and '.join(list(reached)[1:])} for row in rows]")
 

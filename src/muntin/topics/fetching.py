@@ -1,7 +1,7 @@
 """Fetches from a source topic through aiokafka, whose compiled decoder gives a record in a tenth of a microsecond.
 
-confluent-kafka takes ten times that, and so does the Python that aiokafka wraps round each record. `_Unpacking` leaves
-that wrapping out. It uses private names, for which aiokafka's version is pinned.
+confluent-kafka takes several times that. aiokafka then wraps each record in Python, and `_Unpacking` leaves that
+out. It uses private names, for which aiokafka's version is pinned.
 """
 
 import asyncio
