@@ -8,7 +8,6 @@ import pytest
 from aiokafka import TopicPartition
 from aiokafka.consumer import fetcher
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
-from aiokafka.record.memory_records import MemoryRecords
 from confluent_kafka import Producer
 
 from muntin.topics.batches import OFFSET_BITS
@@ -29,9 +28,9 @@ def read(follower, ends, stops=None):
     rows = []
 
     def arrived():
-        taken = follower.gather(stops=stops)
-        for origin, value, message in zip(taken.origins.tolist(), taken.values, taken.messages, strict=True):
-            rows.append((*divmod(origin, 1 << OFFSET_BITS), message.key, value, message.timestamp))
+        taken = follower.gather()
+        for origin, timestamp, key, value in (taken.before(stops) if stops else taken).messages.iter_rows():
+            rows.append((*divmod(origin, 1 << OFFSET_BITS), key, value, timestamp))
         return all(follower.positions[partition] >= end for partition, end in ends.items())
 
     wait_until(arrived, "the end of the topic", every=0)
@@ -91,7 +90,7 @@ def test_deleted_messages_are_an_error_and_a_deleted_topic_is_not_made_again(bro
         assert follower.still_held(lost.value) == {0: 10}
         follower.go_to({0: 10})
         admin.delete(broker, topic)
-        assert not follower.gather(1).messages
+        assert not follower.gather(1)
     assert not Cluster(Broker(broker)).partitions(topic)
 
 
@@ -106,7 +105,7 @@ def test_a_marker_that_compaction_has_emptied_is_passed_over():
         return bytes(built)
 
     transactional, control = 0x10, 0x20
-    fetched = MemoryRecords(batch(0, [], transactional | control) + batch(1, [b"kept"], transactional))
+    fetched = fetcher.MemoryRecords(batch(0, [], transactional | control) + batch(1, [b"kept"], transactional))
     records = fetcher.PartitionRecords(
         TopicPartition("t", 0), fetched, [], 0, None, None, False, fetcher.READ_COMMITTED
     )

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 from faust.stores.rocksdb import Store
@@ -29,6 +29,10 @@ log = logging.getLogger(__name__)
 
 _FENCE = b"__muntin\0fence__"
 _LOCAL_WRITE = 128 << 10
+_REQUEST = 900_000
+"""Bytes that go to Kafka in one request. Given more at a time, librdkafka spins while it waits for each answer."""
+
+_Record = TypeVar("_Record", bound=tuple[bytes, bytes | None])
 
 
 class DisownedError(UnavailableError):
@@ -50,7 +54,7 @@ class Changelog:
         self._topic, self._partition, self._path = topic, partition, path
         self._rocks = partial(RocksStorage, path, durable=False, write_buffer=write_buffer)
         self._identity = cluster.describe(topic)[0]
-        self._producer = cluster.broker.producer(**{"transactional.id": f"{topic}.{partition}"})
+        self._producer = cluster.broker.producer(**{"transactional.id": f"{topic}.{partition}", "linger.ms": 100})
         self._fence_offset = self._fence(cluster)
         self._lock = threading.Lock()
         self._readers: list[None] = []
@@ -131,17 +135,17 @@ class Changelog:
     def _produce(self, producer: Producer, records: Sequence[tuple[bytes, bytes | None]]) -> int:
         """Write records and wait for them. Gives the last one's offset.
 
-        Only that one is reported on, as each report waits for the GIL. The loss of another fails its transaction.
+        Few are reported on, as each report waits for the GIL. The loss of another fails its transaction.
         """
         reports: list[tuple[KafkaError | None, Any]] = []
-        for key, value in records[:-1]:
-            give_way()
-            producer.produce(self._topic, value, key, self._partition)
-        for key, value in records[-1:]:
+        for *earlier, (last_key, last_value) in _in_groups(records, _REQUEST):
+            for key, value in earlier:
+                give_way()
+                producer.produce(self._topic, value, key, self._partition)
             producer.produce(
-                self._topic, value, key, self._partition, on_delivery=lambda *report: reports.append(report)
+                self._topic, last_value, last_key, self._partition, on_delivery=lambda *report: reports.append(report)
             )
-        flush_in_time(producer)
+            flush_in_time(producer)
         if failure := next((error for error, _ in reports if error), None):
             raise KafkaException(failure)
         return reports[-1][1].offset() if reports else self.offset
@@ -177,14 +181,11 @@ class Changelog:
         with self._lock:
             if self.closed:
                 raise self._disowned("it has moved")
-            batch, size = [], 0
-            for key, value in puts:
-                batch.append((key, value))
-                if (size := size + len(value)) > _LOCAL_WRITE:
-                    give_way()
-                    self._local.write(batch, ())
-                    batch, size = [], 0
-            self._local.write([*batch, (Store.offset_key, stamp)], deletes)
+            *earlier, last = list(_in_groups(puts, _LOCAL_WRITE)) or [[]]
+            for group in earlier:
+                give_way()
+                self._local.write(group, ())
+            self._local.write([*last, (Store.offset_key, stamp)], deletes)
             self.offset = offset
 
     @contextmanager
@@ -202,3 +203,17 @@ class Changelog:
 
     def _disowned(self, cause: str) -> DisownedError:
         return DisownedError(f"partition {self._partition} is no longer served here: {cause}")
+
+
+def _in_groups(records: Sequence[_Record], most_bytes: int) -> Iterator[list[_Record]]:
+    group: list[_Record] = []
+    size = 0
+    for record in records:
+        own = len(record[0]) + len(record[1] or b"") + 16
+        if group and (size + own > most_bytes):
+            yield group
+            group, size = [], 0
+        group.append(record)
+        size += own
+    if group:
+        yield group

@@ -87,7 +87,7 @@ class Dimensions:
                     bounds = cluster.bounds(topic)
                     follower.go_to({each: bounds[each][0] for each in bounds.keys() - follower.positions.keys()})
                     follower.sample_ends()
-            if (taken := follower.gather(HEARTBEAT / 5)).messages:
+            if taken := follower.gather(HEARTBEAT / 5):
                 converted = convert(self._plan, name, taken)
                 self._apply({state: batch.drop(ORIGIN) for state, batch in converted.flowed.batches.items()})
                 account(sender, self._plan.name, name, converted)

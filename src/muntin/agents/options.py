@@ -39,8 +39,8 @@ class Options:
 
     @property
     def batch_bytes(self) -> int:
-        """Of raw messages, for all sources. They take several times that once decoded, which is slower out of cache."""
-        return min(self._share(1 / 64), 8 << 20)
+        """Of raw messages, for all sources."""
+        return min(self._share(1 / 64), 32 << 20)
 
     @property
     def write_buffer_bytes(self) -> int:

@@ -2,7 +2,6 @@
 
 from muntin.inputs.durations import parse_duration
 from muntin.inputs.events import read_events
-from muntin.inputs.kafka_records import uses_record
 from muntin.inputs.messages import Decoded, decode_lines, decode_messages
 from muntin.inputs.queries import read_queries
 from muntin.inputs.rejects import Rejects
@@ -20,5 +19,4 @@ __all__ = [
     "parse_instant",
     "read_events",
     "read_queries",
-    "uses_record",
 ]

@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from muntin.inputs.json_records import array_items, json_objects, json_piece
+import polars as pl
+
+from muntin.inputs.json_records import array_items, binary, json_objects, json_piece
 from muntin.inputs.pieces import Fault, Piece
 from muntin.inputs.shape import Shape
+from muntin.inputs.slices import lines_of
 from muntin.inputs.tables import Unseen, dict_columns
 from muntin.inputs.text import ENCODING_HINT, Lines
 
@@ -35,25 +38,21 @@ def json_pieces(
 
 def lines_piece(shape: Shape, block: bytes, names: Sequence[str] | None, first: int) -> Piece:
     """One record a line."""
-    return _piece(shape, _split(block), names, first)
+    return _piece(shape, lines_of(block), names, first)
 
 
-def _split(block: bytes) -> list[bytes]:
-    return block.removesuffix(b"\n").split(b"\n")
-
-
-def _lines(lines: Lines, size: int) -> Iterator[list[bytes]]:
+def _lines(lines: Lines, size: int) -> Iterator[pl.Series]:
     while block := lines.block(size):
-        yield _split(block)
+        yield lines_of(block)
 
 
-def _items(lines: Lines) -> Iterator[list[bytes]]:
+def _items(lines: Lines) -> Iterator[pl.Series]:
     items = array_items(lines.rest())
     for start in range(0, len(items), _BLOCK_ITEMS):
-        yield items[start : start + _BLOCK_ITEMS]
+        yield binary(items[start : start + _BLOCK_ITEMS])
 
 
-def _piece(shape: Shape, records: list[bytes], names: Sequence[str] | None, first: int) -> Piece:
+def _piece(shape: Shape, records: pl.Series, names: Sequence[str] | None, first: int) -> Piece:
     """Blank records hold nothing, so they are no fault."""
     if names is None:
         rows, places, faults = json_objects(records, first)

@@ -22,6 +22,7 @@ from muntin.turns import give_way
 
 Field = tuple[str, tuple[str, ...], str]
 """A column's name, path and type."""
+Records = pl.Series | Sequence[bytes | None]
 
 # A float may be a whole number (3.0), which the cast checks.
 _ACCEPTS: dict[str, Any] = {"str": str, "int": int | float, "float": float, "bool": bool, "datetime": int | float | str}
@@ -30,7 +31,6 @@ _WANTED = {"str": "text", "int": "a whole number", "float": "a number", "bool": 
 
 TOMBSTONE = "the record has no value (a tombstone)"
 
-_CHECKED_TOGETHER = 128
 _DECODED_TOGETHER = 512
 """No other thread can take the GIL meanwhile."""
 _KEPT_TOGETHER = 4096
@@ -39,15 +39,20 @@ _OBJECTS = msgspec.json.Decoder(dict[str, Any])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 
 
-def json_piece(shape: Shape, records: Sequence[bytes | None], names: Sequence[str], first: int = 0) -> Piece:
+def binary(records: Records) -> pl.Series:
+    return records if isinstance(records, pl.Series) else pl.Series(records, dtype=pl.Binary)
+
+
+def json_piece(shape: Shape, records: Records, names: Sequence[str], first: int = 0) -> Piece:
     """The named columns of the records, whose places count from `first`."""
     types = shape.types | dict.fromkeys(filter(None, (shape.time, shape.available)), "datetime")
     fields = tuple((name, shape.path(name), types[name]) for name in names)
     decode, getters = _decoder(fields)
     parts: dict[str, list[Values]] = {name: [] for name in names}
     faults: list[Fault] = []
+    readable, refused = _readable(binary(records), first)
     for start in range(0, len(records) or 1, _KEPT_TOGETHER):
-        rows, bad = _decode(decode, records[start : start + _KEPT_TOGETHER], fields, first + start)
+        rows, bad = _decode(decode, readable.slice(start, _KEPT_TOGETHER).to_list(), refused, fields, first + start)
         faults += bad
         for name, _, kind in fields:
             give_way()
@@ -55,9 +60,10 @@ def json_piece(shape: Shape, records: Sequence[bytes | None], names: Sequence[st
     return Piece({name: _joined(each) for name, each in parts.items()}, _places(len(records), faults, first), faults)
 
 
-def json_objects(records: Sequence[bytes | None], first: int = 0) -> tuple[list[dict[str, Any]], Places, list[Fault]]:
+def json_objects(records: Records, first: int = 0) -> tuple[list[dict[str, Any]], Places, list[Fault]]:
     """The records whole, for callers that do not know their fields beforehand."""
-    rows, faults = _decode(_OBJECTS.decode, records, (), first)
+    readable, refused = _readable(binary(records), first)
+    rows, faults = _decode(_OBJECTS.decode, readable.to_list(), refused, (), first)
     return rows, _places(len(records), faults, first), faults
 
 
@@ -102,13 +108,12 @@ def _decoder(fields: tuple[Field, ...]) -> tuple[Callable[[Any], Any], dict[str,
 
 
 def _decode(
-    decode: Callable[[Any], Any], records: Sequence[bytes | None], fields: tuple[Field, ...], first: int
+    decode: Callable[[Any], Any],
+    records: list[bytes | None],
+    refused: dict[int, str],
+    fields: tuple[Field, ...],
+    first: int,
 ) -> tuple[list[Any], list[Fault]]:
-    refused = _unreadable(records)
-    if refused:
-        records = list(records)
-        for index in refused:
-            records[index] = b""
     rows: list[Any] = []
     faults: list[Fault] = []
     decoded = map(decode, records)
@@ -121,8 +126,8 @@ def _decode(
             record = records[index]
             if (row := _without_nan(decode, record)) is not None:
                 rows.append(row)
-            elif index in refused:
-                faults.append(Fault(first + index, None, refused[index]))
+            elif first + index in refused:
+                faults.append(Fault(first + index, None, refused[first + index]))
             else:
                 faults.append(Fault(first + index, *_explain(error, record, fields)))
     return rows, faults
@@ -133,20 +138,17 @@ def _places(count: int, faults: list[Fault], first: int) -> Places:
     return np.delete(places, [fault.place - first for fault in faults]) if faults else places
 
 
-def _unreadable(records: Sequence[bytes | None]) -> dict[int, str]:
-    """Records that are too large or not UTF-8, which the decoder would miss in a field that it skips."""
-    refused = {}
-    for start in range(0, len(records), _CHECKED_TOGETHER):
-        some = records[start : start + _CHECKED_TOGETHER]
-        joined = b"\n".join(filter(None, some))
-        if len(joined) <= EVENT_BYTES and (joined.isascii() or _is_utf8(joined)):
-            continue
-        for index, record in enumerate(some, start):
-            if record and len(record) > EVENT_BYTES:
-                refused[index] = EVENT_TOO_LARGE
-            elif record and not record.isascii() and not _is_utf8(record):
-                refused[index] = "the record is not valid UTF-8"
-    return refused
+def _readable(records: pl.Series, first: int) -> tuple[pl.Series, dict[int, str]]:
+    """Null for each one that is too large or not UTF-8, which the decoder would miss in a skipped field; and why."""
+    causes = {}
+    try:
+        records.cast(pl.String)
+    except pl.exceptions.ComputeError:
+        foreign = [index for index, record in enumerate(records.to_list()) if record and not record.isascii()]
+        causes = {index: "the record is not valid UTF-8" for index in foreign if not _is_utf8(records[index])}
+    causes |= dict.fromkeys(np.flatnonzero(records.bin.size().to_numpy() > EVENT_BYTES).tolist(), EVENT_TOO_LARGE)
+    readable = records.clone().scatter(sorted(causes), None) if causes else records
+    return readable, {first + index: cause for index, cause in causes.items()}
 
 
 def _is_utf8(data: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""Messages that need more than their JSON value: Kafka's key and timestamp, a registry, tombstones and Debezium."""
+"""Messages to columns: their JSON value, Kafka's key and timestamp, a registry, tombstones and Debezium."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,7 +12,7 @@ import polars as pl
 from muntin.columns import DELETED, DTYPES
 from muntin.errors import InputError
 from muntin.inputs.casts import Values
-from muntin.inputs.json_records import TOMBSTONE, dig, json_objects, json_piece
+from muntin.inputs.json_records import TOMBSTONE, Records, binary, dig, json_objects, json_piece
 from muntin.inputs.pieces import Fault, Piece
 from muntin.inputs.registry import decoder
 from muntin.inputs.shape import RECORD_KEY, RECORD_TIME, Shape
@@ -24,31 +24,27 @@ Decoder = Callable[[bytes], Any] | None
 """For messages in the Schema Registry wire format; None for JSON."""
 
 
-def uses_record(shape: Shape) -> bool:
-    """Whether decoding needs each message's key and timestamp, which cost time to collect."""
-    return bool(shape.key) or any(path.startswith("@") for path in shape.fields.values())
-
-
 def record_piece(
-    shape: Shape, values: Messages, names: Sequence[str], keys: Messages | None, timestamps: Sequence[int] | None
+    shape: Shape, records: Records, names: Sequence[str], keys: Records | None, times: Sequence[int] | pl.Series | None
 ) -> Piece:
-    keys = keys or [None] * len(values)
-    stamps = np.array(timestamps if timestamps is not None else [-1] * len(values), dtype=np.int64)
+    values = binary(records)
+    keys = values.clear(len(values)) if keys is None else binary(keys)
+    stamps = np.full(len(values), -1) if times is None else np.asarray(times, np.int64)
     outside = {name: shape.fields[name] for name in names if shape.fields.get(name, "").startswith("@")}
     inside = [name for name in names if name not in outside]
     decode = None if shape.codec == "json" else decoder(shape)
     if shape.key:
-        piece = _changes(shape, decode, values, inside, keys, stamps)
+        piece = _changes(shape, decode, values.to_list(), inside, keys.to_list(), stamps)
     elif decode is None:
         piece = json_piece(shape, values, inside)
     else:
-        rows, faults = _objects(decode, values)
+        rows, faults = _objects(decode, values.to_list())
         piece = _rows_piece(shape, rows, inside, faults)
     for name, path in outside.items():
         if path == RECORD_TIME:
             piece.columns[name] = _record_times(stamps[piece.places], shape.types[name])
         else:
-            own = keys if len(piece.places) == len(keys) else [keys[place] for place in piece.places.tolist()]
+            own = keys if len(piece.places) == len(keys) else keys.gather(piece.places)
             piece.columns[name] = _record_keys(shape, decode, own, path.split(".")[1:])
     return piece
 
@@ -77,11 +73,11 @@ def _record_times(millis: np.ndarray, kind: str) -> pl.Series:
     return (known * 1_000).cast(DTYPES["datetime"]) if kind == "datetime" else known
 
 
-def _record_keys(shape: Shape, decode: Decoder, keys: Messages, path: Sequence[str]) -> Values:
+def _record_keys(shape: Shape, decode: Decoder, keys: pl.Series, path: Sequence[str]) -> Values:
     """A column from the keys. One that cannot be decoded is left as its error, which the cast reports."""
     if not path and decode is None:
         with suppress(pl.exceptions.PolarsError):
-            return pl.Series(keys, dtype=pl.Binary).cast(pl.String)
+            return keys.cast(pl.String)
     return [_key_field(shape, decode, key, path) for key in keys]
 
 

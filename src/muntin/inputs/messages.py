@@ -7,8 +7,8 @@ from typing import NamedTuple
 import polars as pl
 
 from muntin.inputs.json_files import lines_piece
-from muntin.inputs.json_records import json_piece
-from muntin.inputs.kafka_records import record_piece, uses_record
+from muntin.inputs.json_records import Records
+from muntin.inputs.kafka_records import record_piece
 from muntin.inputs.pieces import Piece, Places, type_piece
 from muntin.inputs.shape import Shape
 
@@ -23,24 +23,20 @@ class Decoded(NamedTuple):
 
 def decode_messages(
     shape: Shape,
-    values: Sequence[bytes | None],
+    values: Records,
     *,
     columns: Iterable[str] | None = None,
     now: int,
-    keys: Sequence[bytes | None] | None = None,
-    timestamps: Sequence[int] | None = None,
+    keys: Records | None = None,
+    timestamps: Sequence[int] | pl.Series | None = None,
 ) -> Decoded:
     """Messages as typed rows. A bad one costs only itself.
 
-    `keys` and `timestamps` (Kafka's milliseconds) are needed if `uses_record(shape)`. Raises UnavailableError while a
-    Schema Registry cannot be asked: nothing is then known about any message, so try the same ones again.
+    `timestamps` are Kafka's milliseconds. Raises UnavailableError while a Schema Registry cannot be asked: nothing is
+    then known about any message, so try the same ones again.
     """
     kept = shape.kept(columns)
-    if shape.codec == "json" and not uses_record(shape):
-        piece = json_piece(shape, values, shape.read(kept))
-    else:
-        piece = record_piece(shape, values, shape.read(kept), keys, timestamps)
-    return _decoded(shape, piece, kept, now)
+    return _decoded(shape, record_piece(shape, values, shape.read(kept), keys, timestamps), kept, now)
 
 
 def decode_lines(shape: Shape, body: bytes, *, columns: Iterable[str] | None = None, now: int) -> Decoded:

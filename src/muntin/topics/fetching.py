@@ -1,21 +1,21 @@
-"""Fetches from a source topic through aiokafka, whose compiled decoder gives a record in a tenth of a microsecond.
+"""Fetches from a source topic through aiokafka, which here gives whole record batches and makes nothing of a record.
 
-confluent-kafka takes several times that. aiokafka then wraps each record in Python, and `_Unpacking` leaves that
-out. It uses private names, for which aiokafka's version is pinned.
+That takes some of its private names, for which its version is pinned.
 """
 
 import asyncio
 import logging
 from collections.abc import Iterator, Mapping
-from itertools import chain, dropwhile
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-from aiokafka import AIOKafkaConsumer, TopicPartition, errors
+from aiokafka import AIOKafkaConsumer, TopicPartition, conn, errors
 from aiokafka.consumer import fetcher
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from aiokafka.record.memory_records import MemoryRecords
 
 from muntin.errors import MuntinError
 from muntin.topics.cluster import LostInputError
+from muntin.topics.record_batches import RecordBatch
 from muntin.topics.settings import Broker
 
 log = logging.getLogger(__name__)
@@ -25,18 +25,11 @@ _TURNS_TO_SEND = 6
 """Turns of the event loop after which aiokafka has sent its next request."""
 
 
-class Record(Protocol):
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
-
-
 class Stretch(NamedTuple):
-    """One partition's committed records before the offset `end`. They are decoded as they are taken."""
+    """One partition's committed batches before the offset `end`. The first may begin before the one asked for."""
 
     partition: int
-    records: Iterator[Record]
+    batches: list[RecordBatch]
     end: int
 
 
@@ -45,30 +38,39 @@ def _in_stretches(value: bytes) -> bytes:
     return value
 
 
+class _Fetched:
+    """aiokafka's reader of one partition's bytes, with the bytes."""
+
+    def __init__(self, data: bytes) -> None:
+        records, self.data = MemoryRecords(data), memoryview(data)
+        self.has_next, self.next_batch, self.size_in_bytes = records.has_next, records.next_batch, data.__len__
+
+
 class _SetAside:
     """Shows aiokafka a record batch, and keeps the batch if aiokafka would have given its records."""
 
-    __slots__ = ("_batch", "_kept", "base_offset", "is_transactional", "next_offset", "producer_id")
+    __slots__ = ("_data", "_kept", "base_offset", "is_transactional", "next_offset", "producer_id")
     is_control_batch = False
 
-    def __init__(self, batch: Any, kept: list[Any]) -> None:
-        self._batch, self._kept = batch, kept
+    def __init__(self, batch: Any, data: memoryview, kept: list[RecordBatch]) -> None:
+        self._data, self._kept = data, kept
         self.base_offset, self.next_offset = batch.base_offset, batch.next_offset
         self.is_transactional, self.producer_id = batch.is_transactional, batch.producer_id
 
-    def __iter__(self) -> Iterator[Record]:
-        self._kept.append(self._batch)
+    def __iter__(self) -> Iterator[None]:
+        self._kept.append(RecordBatch(self._data, self.next_offset - self.base_offset))
         return iter(())
 
 
 class _Batches:
-    def __init__(self, records: Any) -> None:
-        self.has_next, self._next = records.has_next, records.next_batch
-        self.kept: list[Any] = []
+    def __init__(self, fetched: _Fetched) -> None:
+        self.has_next, self._next, self._data, self._end = fetched.has_next, fetched.next_batch, fetched.data, 0
+        self.kept: list[RecordBatch] = []
 
     def next_batch(self) -> Any:
-        batch = self._next()
-        return batch if batch.is_control_batch else _SetAside(batch, self.kept)
+        batch, start = self._next(), self._end
+        self._end += 12 + int.from_bytes(self._data[start + 8 : start + 12])  # an offset, a length, and that much
+        return batch if batch.is_control_batch else _SetAside(batch, self._data[start : self._end], self.kept)
 
 
 class _Unpacking(fetcher.PartitionRecords):
@@ -80,17 +82,17 @@ class _Unpacking(fetcher.PartitionRecords):
         if self._value_deserializer is not _in_stretches:
             yield from super()._unpack_records()
             return
-        start, self._records = self.next_fetch_offset, _Batches(self._records)
+        self._records = _Batches(self._records)
         yield from super()._unpack_records()
-        records = dropwhile(lambda record: record.offset < start, chain.from_iterable(self._records.kept))
-        yield Stretch(self._tp.partition, records, self.next_fetch_offset)
+        yield Stretch(self._tp.partition, self._records.kept, self.next_fetch_offset)
 
     def _contains_abort_marker(self, batch: Any) -> bool:
         """Compaction can leave a marker's batch empty, on which aiokafka fails. This mends Faust's restore too."""
         return any(ControlRecord.parse(record.key) == ABORT_MARKER for record in batch)
 
 
-setattr(fetcher, "PartitionRecords", _Unpacking)  # noqa: B010
+vars(fetcher).update(MemoryRecords=_Fetched, PartitionRecords=_Unpacking)
+conn.READER_LIMIT = 1 << 24  # With less, the socket is paused and resumed many times in each fetch.
 
 
 class Fetcher:

@@ -3,20 +3,19 @@
 import time
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
-from itertools import islice, takewhile
+
+import polars as pl
 
 from muntin.errors import MuntinError
+from muntin.topics.batches import OFFSET_BITS, ORIGIN
 from muntin.topics.cluster import Cluster, LostInputError
-from muntin.topics.fetching import Fetcher, Record, Stretch
+from muntin.topics.fetching import Fetcher
+from muntin.topics.record_batches import Chunk, chunks
 from muntin.topics.records import Taken
 from muntin.turns import give_way, in_turn
 
 LINGER = 0.08
 """The least seconds between batches, unless there is a backlog. Each costs every partition a millisecond or so."""
-_HANDFUL = 1024
-"""Messages per call of the decoder, which holds the GIL meanwhile."""
-_OVERHEAD = 100
-"""Bytes that a message counts for beyond its value, so that tiny ones fill a batch too."""
 
 
 class Follower:
@@ -25,12 +24,12 @@ class Follower:
     def __init__(self, cluster: Cluster, topic: str, batch_bytes: int) -> None:
         self._cluster, self.topic, self._batch_bytes = cluster, topic, batch_bytes
         self._fetcher = Fetcher(cluster.broker, topic, max(batch_bytes // 2, 1 << 20))
-        self._fetched: deque[Stretch] = deque()
+        self._fetched: deque[tuple[int, Iterator[Chunk], int]] = deque()
+        """A partition, its messages that are yet to be taken, and the offset after them."""
         self.positions: dict[int, int] = {}
         """The next offset of each partition being read."""
         self._ends: dict[int, deque[tuple[float, int]]] = {}
         self._as_of: dict[int, float] = {}
-        self._message_bytes = 1 << 16
         self._next_batch = 0.0
 
     def go_to(self, offsets: Mapping[int, int]) -> None:
@@ -67,43 +66,45 @@ class Follower:
             self._as_of[partition] = ends.popleft()[0]
         return self._as_of.get(partition, 0.0)
 
-    def gather(self, wait: float = LINGER, stops: Mapping[int, int] | None = None) -> Taken:
+    def gather(self, wait: float = LINGER) -> Taken:
         """A batch: prompt on a quiet stream, and as large as allowed under backlog.
 
         It is empty if no message comes in `wait` seconds. Raises LostInputError, with `positions` unmoved,
-        if Kafka no longer has one of them: see `still_held`. Messages from `stops` on are left out.
+        if Kafka no longer has one of them: see `still_held`.
         """
         if not self.positions:
             time.sleep(wait)
         elif not self._fetched:
             pause = 0.0 if self._fetcher.behind else min(wait, max(0.0, self._next_batch - time.monotonic()))
             time.sleep(pause)
-            self._fetched += self._fetcher.fetch(wait - pause)
+            self._fetch(wait - pause)
         if not self._fetched:
-            return Taken.join(self.topic)
+            return Taken(self.topic)
         self._next_batch = time.monotonic() + LINGER
         with in_turn():
-            return self._take(stops)
+            return self._take()
 
-    def _take(self, stops: Mapping[int, int] | None) -> Taken:
+    def _take(self) -> Taken:
         pieces, size, reached = [], 0, dict(self.positions)
         while self._fetched and size < self._batch_bytes:
             give_way()
-            partition, records, end = self._fetched[0]
-            if stops and end > stops[partition]:
-                records = _before(stops[partition], records)
-            most = max(1, min(_HANDFUL, self._batch_bytes // self._message_bytes))
-            if messages := list(islice(records, most)):
-                pieces.append(Taken.of(self.topic, partition, messages))
-                size += (added := sum(map(len, filter(None, pieces[-1].values))) + _OVERHEAD * len(messages))
-                self._message_bytes, reached[partition] = added // len(messages), messages[-1].offset + 1
-            if len(messages) < most:
+            partition, rest, end = self._fetched[0]
+            if chunk := next(rest, None):
+                origins, base = chunk.messages[ORIGIN].to_numpy(), partition << OFFSET_BITS
+                pieces.append(chunk.messages[int(origins.searchsorted(base + reached[partition])) :])
+                size += chunk.size * pieces[-1].height // len(origins)
+                reached[partition] = max(reached[partition], int(origins[-1]) - base + 1)
+            if not chunk or reached[partition] == end:
                 reached[partition] = end
                 self._fetched.popleft()
             if not self._fetched and self._fetcher.behind and size < self._batch_bytes:
-                self._fetched += self._fetcher.fetch(LINGER)
+                self._fetch(LINGER)
         self.positions |= reached
-        return Taken.join(self.topic, pieces)
+        return Taken(self.topic, pl.concat(pieces)) if pieces else Taken(self.topic)
+
+    def _fetch(self, wait: float) -> None:
+        for partition, batches, end in self._fetcher.fetch(wait):
+            self._fetched.append((partition, chunks(partition, batches, self._batch_bytes // 4), end))
 
     def still_held(self, error: LostInputError) -> dict[int, int]:
         """For each partition, the first offset from its position on that Kafka still has."""
@@ -115,7 +116,3 @@ class Follower:
                     "truncated or made again. `muntin replay --broker` starts a generation that reads it afresh"
                 ) from error
         return {partition: max(offset, bounds[partition][0]) for partition, offset in self.positions.items()}
-
-
-def _before(stop: int, records: Iterator[Record]) -> Iterator[Record]:
-    return takewhile(lambda record: record.offset < stop, records)

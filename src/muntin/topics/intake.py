@@ -65,7 +65,7 @@ class Intake:
         group = f"{home.generation.name(home.pool)}.intake.{source}"
         self._follower = Follower(home.cluster, self._topic, batch_bytes)
         self._bookmarks = Bookmarks(home.cluster.broker, group, self._topic)
-        self._sender = Sender(home.cluster.broker, **{"message.timeout.ms": 0})
+        self._sender = Sender(home.cluster.broker, **{"message.timeout.ms": 0, "linger.ms": 0})
         starts = home.generation.starts.get(source, {})
         self._repeats = resending.repeats(home.cluster, home.plan.name, self._topic, starts, home.generation.number)
         self._logic = Progress(home.cluster, home.generation) if home.plan.sources[source].made_from else None
@@ -92,7 +92,7 @@ class Intake:
                 taken = self._follower.gather(LINGER if due else max(0.0, beat - time.monotonic()))
             except LostInputError as error:
                 # The jump is a gap to any partition that still needed those offsets, and it will say so.
-                self._send(Taken.join(self._topic), dict(self._follower.positions), to_all=True)
+                self._send(Taken(self._topic), dict(self._follower.positions), to_all=True)
                 self._go_to(patiently(partial(self._follower.still_held, error)))
                 continue
             self._send(taken, dict(self._follower.positions), to_all=due)
@@ -139,7 +139,7 @@ class Intake:
     def _send(self, taken: Taken, stops: dict[int, int], to_all: bool) -> None:
         """Send what `taken` gives, which is all that the source holds up to `stops`."""
         frames: dict[int, dict[str, bytes]] = {}
-        if taken.messages:
+        if taken:
             cutover = self._generation.cutovers.get(self._source)
             with in_turn():
                 converted = convert(self._plan, self._source, taken, self._lookup, cutover, self._repeats)
@@ -152,7 +152,7 @@ class Intake:
         return None
 
     def _send_in_halves(self, taken: Taken, stops: dict[int, int], to_all: bool) -> None:
-        half = len(taken.messages) // 2
+        half = len(taken) // 2
         if not half:
             cause = f"its rows take more than the {LARGEST_MESSAGE >> 20} MB of one message"
             report(self._sender, self._plan.name, taken.letter(self._source, 0, cause))

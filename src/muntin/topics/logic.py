@@ -76,7 +76,7 @@ class Term:
         emitted = runner.advance(runner.watermark.at(now, drained))
         letters += [self._letter(failure, taken) for failure in self._failures]
         self._failures.clear()
-        if changed or emitted or letters or any(each.messages for each in taken.values()):
+        if changed or emitted or letters or any(taken.values()):
             self._commit(emitted, letters)
         if due:
             self._progress.note(min(each.as_of for each in self._inputs))
@@ -86,7 +86,7 @@ class Term:
             each.close()
 
     def _take(self, source: "_Input", taken: Taken, now: int) -> list[DeadLetter]:
-        if not taken.messages:
+        if not taken:
             return []
         name, letters = source.source, []
         cutover = self._generation.cutovers.get(name)
@@ -161,7 +161,7 @@ class _Input:
                 raise LostInputError(f"{error}. Rebuild with `muntin replay --broker`, or pass --skip-lost") from error
             log.error("%s: users' logic goes on without what was deleted", error)
             self._follower.go_to(self._follower.still_held(error))
-            taken = Taken.join(self._topic)
+            taken = Taken(self._topic)
         self._offsets |= self._follower.positions
         return taken
 

@@ -1,8 +1,9 @@
 """From a source topic's messages to the batches of its states. A bad record costs that record only."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
-from operator import attrgetter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,52 +11,47 @@ import polars as pl
 
 from muntin.columns import TIME
 from muntin.features.functions import FunctionError
-from muntin.inputs import Decoded, Shape, decode_messages, uses_record
+from muntin.inputs import Decoded, Shape, decode_messages
 from muntin.serving import metrics
 from muntin.state.aggregates import unliftable
 from muntin.topics import dead_letters
 from muntin.topics.batches import OFFSET_BITS, ORIGIN
 from muntin.topics.cluster import Sender, patiently
 from muntin.topics.dead_letters import DeadLetter
-from muntin.topics.fetching import Record
+from muntin.topics.record_batches import SCHEMA
 
 if TYPE_CHECKING:
     from muntin.planner import Plan
     from muntin.planner.plan import Flowed
 
 
-class Taken(NamedTuple):
-    """Messages of one topic, with the value and the `ORIGIN` of each."""
+@dataclass(frozen=True)
+class Taken:
+    """Messages of one topic: the `ORIGIN`, timestamp, key and value of each."""
 
     topic: str
-    messages: list[Record]
-    values: list[bytes | None]
-    origins: np.ndarray
+    messages: pl.DataFrame = field(default_factory=SCHEMA.to_frame)
 
-    @classmethod
-    def of(cls, topic: str, partition: int, messages: list[Record]) -> "Taken":
-        offsets = np.arange(messages[0].offset, messages[0].offset + len(messages))
-        if offsets[-1] != messages[-1].offset:
-            offsets = np.fromiter(map(attrgetter("offset"), messages), np.int64, len(messages))
-        return cls(topic, messages, list(map(attrgetter("value"), messages)), partition << OFFSET_BITS | offsets)
+    def __len__(self) -> int:
+        return self.messages.height
 
-    @classmethod
-    def join(cls, topic: str, pieces: "Sequence[Taken]" = ()) -> "Taken":
-        messages: list[Record] = []
-        values: list[bytes | None] = []
-        for piece in pieces:
-            messages += piece.messages
-            values += piece.values
-        origins = np.concatenate([np.empty(0, np.int64), *(piece.origins for piece in pieces)])
-        return cls(topic, messages, values, origins)
+    @cached_property
+    def origins(self) -> np.ndarray:
+        return self.messages[ORIGIN].to_numpy()
 
     def part(self, which: slice) -> "Taken":
-        return Taken(self.topic, self.messages[which], self.values[which], self.origins[which])
+        return Taken(self.topic, self.messages[which])
+
+    def before(self, stops: Mapping[int, int]) -> "Taken":
+        """Those below an offset for each partition."""
+        partitions, offsets = np.divmod(self.origins, 1 << OFFSET_BITS)
+        kept = offsets < pl.Series(partitions).replace_strict(stops, return_dtype=pl.Int64).to_numpy()
+        return self if kept.all() else Taken(self.topic, self.messages.filter(kept))
 
     def letter(self, source: str, index: int, cause: str) -> DeadLetter:
-        message, partition = self.messages[index], int(self.origins[index]) >> OFFSET_BITS
-        origin = self.topic, partition, message.offset, message.timestamp
-        return DeadLetter(source, *origin, cause, message.key, message.value)
+        origin, timestamp, key, value = self.messages.row(index)
+        partition, offset = divmod(origin, 1 << OFFSET_BITS)
+        return DeadLetter(source, self.topic, partition, offset, timestamp, cause, key, value)
 
 
 class Converted(NamedTuple):
@@ -121,9 +117,5 @@ def report(sender: Sender, pipeline: str, letter: DeadLetter) -> None:
 
 def decode(shape: Shape, taken: Taken, columns: Iterable[str] | None) -> Decoded:
     """Raises UnavailableError while a schema registry is down, which says nothing about the records."""
-    keys, timestamps = None, None
-    if uses_record(shape):
-        keys = list(map(attrgetter("key"), taken.messages))
-        timestamps = list(map(attrgetter("timestamp"), taken.messages))
-    now = time.time_ns() // 1000
-    return decode_messages(shape, taken.values, columns=columns, now=now, keys=keys, timestamps=timestamps)
+    _, timestamps, keys, values = taken.messages.get_columns()
+    return decode_messages(shape, values, columns=columns, now=time.time_ns() // 1000, keys=keys, timestamps=timestamps)

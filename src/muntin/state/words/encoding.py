@@ -13,6 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from muntin.columns import DTYPES
+from muntin.inputs.slices import slices
 from muntin.state.words.jit import Ints, Mask, brief_kernel, empty, let_go, peek, step, swap_bytes, take_back
 from muntin.state.words.ragged import Ragged, beside, bounds_of, of_columns
 
@@ -103,14 +104,11 @@ def _of_text(data: Any, ends: Ints) -> Ragged:
 
 
 def _text(words: Ints, cursor: Ints, type_name: str) -> pl.Series:
-    import pyarrow as pa
-
     ends = empty(len(cursor) + 1)
     _unpack(words, cursor.copy(), np.empty(0, np.uint8), ends)
     data = np.empty(ends[-1], np.uint8)
     _unpack(words, cursor, data, ends)
-    arrow_type = pa.large_string() if type_name == "str" else pa.large_binary()
-    return pl.Series(pa.Array.from_buffers(arrow_type, len(cursor), [None, pa.py_buffer(ends), pa.py_buffer(data)]))
+    return slices(data, ends).cast(pl.String if type_name == "str" else pl.Binary)
 
 
 @step

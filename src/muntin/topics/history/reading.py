@@ -78,11 +78,11 @@ class TopicHistory:
         with closing(Follower(self.cluster, self.topic, _CHUNK_BYTES)) as follower:
             follower.go_to({partition: start for partition, (start, stop) in self.ranges.items() if start < stop})
             while before := dict(follower.positions):
-                taken = follower.gather(PATIENCE, stops)
+                taken = follower.gather(PATIENCE).before(stops)
                 if follower.positions == before:
                     raise UnavailableError(f"Kafka stopped sending the topic {self.topic}")
                 follower.leave([each for each, offset in follower.positions.items() if offset >= stops[each]])
-                if taken.messages:
+                if taken:
                     yield taken
 
     def _set_aside(self, letters: list[DeadLetter], rejects: Rejects | None) -> None:
