@@ -1,4 +1,4 @@
-"""How a server's threads share the GIL: reads come first, and the rest take turns.
+"""How a server's threads share the GIL: reads come first, then batches in turn, and then checkpoints and merges.
 
 Left alone, CPython shares it evenly, and each hand-over costs a wait and cold caches. A read would then take as many
 times longer as there are busy threads.
@@ -9,14 +9,25 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 _PATIENCE = 0.25
 """Seconds after which a thread goes on without its turn, so that one that is stuck holds up no other for long."""
 _GIVEN, _KEPT = 0.008, 0.003
 """Once it has given way for so many seconds, other work goes on for so many, so that no flood of reads stops it."""
+_SLOWEST = 4
+"""Work in the background gives way to batches only while it has taken less than this many times its own time."""
+
+
+@dataclass
+class _Job:
+    began: float
+    waited: float = 0.0
+
 
 _turn = threading.Lock()
+_background: dict[int, _Job] = {}
 _serving: dict[int, threading.Lock] = {}
 """The thread of each event loop that has work, with a lock that it holds until it has none."""
 _keep_until = 0.0
@@ -33,9 +44,25 @@ def in_turn() -> Iterator[None]:
             _turn.release()
 
 
+@contextmanager
+def in_background() -> Iterator[None]:
+    """For work that no event waits for."""
+    _background[threading.get_ident()] = _Job(time.monotonic())
+    try:
+        yield
+    finally:
+        del _background[threading.get_ident()]
+
+
 def give_way() -> None:
-    """Wait while requests are being answered. Long work calls this several times a millisecond."""
+    """Wait while more urgent work goes on. Long work calls this several times a millisecond."""
     global _keep_until
+    if _background and _turn.locked() and (job := _background.get(threading.get_ident())):
+        now = time.monotonic()
+        credit = _PATIENCE + (_SLOWEST - 1) * (now - job.began) - _SLOWEST * job.waited
+        if credit > 0 and _turn.acquire(timeout=min(credit, _PATIENCE)):
+            _turn.release()
+        job.waited += time.monotonic() - now
     if _serving and threading.get_ident() not in _serving and time.monotonic() > _keep_until:
         for busy in list(_serving.values()):
             if busy.acquire(timeout=_GIVEN):

@@ -143,7 +143,8 @@ class Host:
 
 def _merge_once(partition: Partition) -> bool:
     try:
-        return not partition.storage.closed and partition.engine.compact()
+        with partition.upkeep():
+            return not partition.storage.closed and partition.engine.compact()
     except DisownedError:
         return False
     except StateError as error:

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +24,7 @@ from muntin.topics.batches import Batch, Ledger, Rewind, read_message
 from muntin.topics.cluster import Sender, patiently
 from muntin.topics.envelope import DamagedError, seal, unseal
 from muntin.topics.generations import feature_names, no_history, pool_sources, pool_specs
-from muntin.turns import in_turn
+from muntin.turns import in_background, in_turn
 
 if TYPE_CHECKING:
     from muntin.agents.host import Host
@@ -127,13 +128,17 @@ class Partition:
     def checkpoint(self) -> None:
         self._finish_saving()
         if not self.storage.closed:
-            self._begin_checkpoint()()
+            self._begin_checkpoint(nullcontext())()
 
-    def _begin_checkpoint(self) -> Callable[[], None]:
+    def upkeep(self) -> AbstractContextManager[None]:
+        """Checkpoints and merges wait for batches, while there is freshness to keep."""
+        return nullcontext() if self.lag_seconds > _BEHIND else in_background()
+
+    def _begin_checkpoint(self, priority: AbstractContextManager[None]) -> Callable[[], None]:
         self._saved_at, save = time.monotonic(), self.engine.begin_checkpoint(self.position())
 
         def timed() -> None:
-            with metrics.CHECKPOINTS.time():
+            with metrics.CHECKPOINTS.time(), priority:
                 save()
 
         return timed
@@ -204,7 +209,7 @@ class Partition:
         if self._saving and (self._saving.done() or self.engine.unsaved_bytes > 1.5 * self._host.unsaved_room):
             self._finish_saving()
         if not self._saving and self._checkpoint_is_due():
-            self._saving = self._host.savers.submit(self._begin_checkpoint())
+            self._saving = self._host.savers.submit(self._begin_checkpoint(self.upkeep()))
 
     def _read(self, letter: Letter) -> Batch | None:
         self._offsets[letter.kind] = letter.offset + 1

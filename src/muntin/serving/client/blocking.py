@@ -12,6 +12,8 @@ from urllib.parse import urlsplit
 
 from muntin.serving.client.calls import CONNECT_SECONDS, Calls, Events, NoReply, Reply, Request, Row, Rows, Steps, T
 
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
 
 class Client:
     """Reads features from `muntin serve` or from a fleet, given the URL of any of its workers, or of several.
@@ -66,11 +68,19 @@ class Client:
         try:
             connection.sock.settimeout(request.timeout)
             path = urlsplit(request.server).path + request.path
-            connection.request(request.method, path, request.body, self._calls.headers)
+            connection.sock.sendall(self._spelled(connection, request.method, path, request.body))
         except OSError as error:
             connection.close()
             return NoReply(str(error), sent=True)
         return connection
+
+    def _spelled(self, connection: HTTPConnection, method: str, path: str, body: bytes | None) -> bytes:
+        """Left to itself, the connection sends the head and the body apart, and the server wakes for each."""
+        parts: list[bytes] = []
+        vars(connection)["send"] = parts.append
+        connection.request(method, path, body, self._calls.headers)
+        del connection.send
+        return b"".join(parts)
 
     def _receive(self, request: Request, connection: HTTPConnection | NoReply, start: float) -> Reply | NoReply:
         if isinstance(connection, NoReply):
@@ -101,6 +111,6 @@ class Client:
 
 def _hung_up(connection: HTTPConnection) -> bool:
     """An idle connection has something to read only when the server has closed it."""
-    with selectors.DefaultSelector() as selector:
+    with _Selector() as selector:
         selector.register(connection.sock, selectors.EVENT_READ)
         return bool(selector.select(0))
