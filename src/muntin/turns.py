@@ -14,8 +14,10 @@ from typing import Any
 
 _PATIENCE = 0.25
 """Seconds after which a thread goes on without its turn, so that one that is stuck holds up no other for long."""
-_GIVEN, _KEPT = 0.008, 0.003
+_GIVEN, _KEPT = 0.02, 0.005
 """Once it has given way for so many seconds, other work goes on for so many, so that no flood of reads stops it."""
+_POLL = 0.002
+"""The least seconds between a busy loop's looks at its sockets, each of which lets the GIL go."""
 _SLOWEST = 4
 """Work in the background gives way to batches only while it has taken less than this many times its own time."""
 
@@ -74,10 +76,14 @@ def give_way() -> None:
 class ReadsFirst(selectors.DefaultSelector):
     """The selector of an event loop to which other threads give way."""
 
+    _polled = 0.0
+
     def select(self, timeout: float | None = None) -> list[Any]:
         if timeout != 0:
             self._rest()
-        ready = super().select(timeout)
+        elif time.monotonic() < self._polled + _POLL:
+            return []
+        ready, self._polled = super().select(timeout), time.monotonic()
         if ready and threading.get_ident() not in _serving:
             (busy := threading.Lock()).acquire()
             _serving[threading.get_ident()] = busy

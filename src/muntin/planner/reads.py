@@ -9,7 +9,7 @@ requests are a row or two; a frame is built only for derived values.
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +25,7 @@ from muntin.inputs import convert
 from muntin.planner.plan import Feature
 from muntin.state.engine import shards
 from muntin.state.keys import Keys
-from muntin.state.results import Column
+from muntin.state.results import Columns
 from muntin.state.spec import StateSpec
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def readings(features: Iterable[Feature]) -> list[Reading]:
     return [reading for alike in found.values() for reading in alike]
 
 
-class Lookup(Struct, frozen=True):
+class Lookup(Struct, frozen=True, dict=True):
     """One read of one state in one partition. Send it as MessagePack, which keeps the types of keys.
 
     It names no feature, since a name may mean something else to a worker that runs another declaration.
@@ -83,11 +83,14 @@ class Lookup(Struct, frozen=True):
     shards: int = 1
     """With more than one, the partition has only part of each key's events, and gives a partial."""
 
+    @cached_property
+    def encoded(self) -> Keys:
+        return Keys.from_rows(self.keys, self.key_types)
+
     def arguments(self) -> tuple[tuple[Measure, ...], Keys, np.ndarray, dict[str, pl.Series]]:
         """The measures, keys, times and probes, as the engine takes them."""
         probes = {name: pl.Series(values, dtype=DTYPES[kind]) for name, (kind, values) in self.probes.items()}
-        times = np.full(len(self.keys), self.at, np.int64)
-        return self.measures, Keys.from_rows(self.keys, self.key_types), times, probes
+        return self.measures, self.encoded, np.array([self.at] * len(self.keys), np.int64), probes
 
 
 class Answer(Struct, frozen=True):
@@ -98,12 +101,16 @@ class Answer(Struct, frozen=True):
     partial: bytes = b""
     """What a shard gives instead."""
 
+    @classmethod
+    def of(cls, columns: Columns) -> "Answer":
+        return cls(columns.to_lists(), columns.overflows())
+
 
 def answer(engine: "Engine", lookup: Lookup) -> Answer:
     measures, keys, times, probes = lookup.arguments()
     if lookup.shards > 1:
         return Answer([], [], engine.partial(lookup.state, measures, keys, lookup.at))
-    return _listed(engine.read(lookup.state, measures, keys, times, probes))
+    return Answer.of(engine.read(lookup.state, measures, keys, times, probes))
 
 
 def by_shard(plan: "Plan", lookup: Lookup, partitions: int) -> list[Lookup]:
@@ -116,11 +123,7 @@ def merged(plan: "Plan", lookup: Lookup, answers: Sequence[Answer]) -> Answer:
     """A lookup's answer, from those to its `by_shard`."""
     if len(answers) == 1:
         return answers[0]
-    return _listed(shards.read(plan.states[lookup.state], [each.partial for each in answers], *lookup.arguments()))
-
-
-def _listed(columns: Sequence[Column]) -> Answer:
-    return Answer([column.to_list() for column in columns], [column.overflows for column in columns])
+    return Answer.of(shards.read(plan.states[lookup.state], [each.partial for each in answers], *lookup.arguments()))
 
 
 class _Group:
@@ -166,14 +169,15 @@ class Read:
             for names in group.columns
         ]
         distinct = [each for each in dict.fromkeys(chain.from_iterable(asked)) if None not in each[:width]]
-        shares = {0: distinct} if distinct else {}
-        if distinct and partitions > 1:
-            keys = Keys.from_rows([each[:width] for each in distinct], group.key_types)
+        shares, start = {0: distinct} if distinct else {}, len(self.lookups)
+        keys = Keys.from_rows(distinct, group.key_types) if distinct and partitions > 1 else None
+        if keys is not None:
             shares = {}
             for each, partition in zip(distinct, keys.partitions(partitions).tolist(), strict=True):
                 shares.setdefault(partition, []).append(each)
-        start = len(self.lookups)
         self.lookups += [group.lookup(share, self._at, partition) for partition, share in shares.items()]
+        if keys is not None and len(shares) == 1:
+            vars(self.lookups[-1])["encoded"] = keys
         place = {each: index for index, each in enumerate(chain.from_iterable(shares.values()))}
         self._places.append((slice(start, len(self.lookups)), [[place.get(it, -1) for it in role] for role in asked]))
 
@@ -221,7 +225,7 @@ class Reader:
 
     def prepare(self, rows: Sequence[Row], features: Sequence[str] | None, at: int) -> Read:
         """Check a request and plan its lookups. `at` is in microseconds. Raises `InputError`."""
-        if not isinstance(rows, list | tuple) or not all(isinstance(row, dict | Mapping) for row in rows):
+        if not isinstance(rows, (list, tuple)) or not all(isinstance(row, (dict, Mapping)) for row in rows):
             raise InputError('rows must be a list of dicts, such as [{"user": "u1"}]')
         return Read(*self._route(feature_names(features)), rows, at, self._partitions)
 

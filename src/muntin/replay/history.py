@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 Instant = datetime | str
 Batches = dict[str, pl.DataFrame]
-DimensionLookup = Callable[[str, Sequence[Measure], Keys, np.ndarray], list[Column]]
+DimensionLookup = Callable[[str, Sequence[Measure], Keys, np.ndarray], Sequence[Column]]
 
 
 class Period(NamedTuple):
@@ -205,7 +205,7 @@ class History:
         for source, rows in spool.drive(runner, until):
             yield self.plan.flow(source, rows, self.lookup).batches
 
-    def lookup(self, state: str, measures: Sequence[Measure], keys: Keys, times: np.ndarray) -> list[Column]:
+    def lookup(self, state: str, measures: Sequence[Measure], keys: Keys, times: np.ndarray) -> Sequence[Column]:
         """A dimension's rows as of `times`, among those that have flowed so far."""
         if self._stored and not self._versions.get(state):
             return self._stored(state, measures, keys, times)

@@ -125,7 +125,7 @@ def _answer_together(engine: Engine, lookups: list[Lookup]) -> list[Answer]:
     )
     measures, keys, _, probes = joined.arguments()
     columns = engine.read(first.state, measures, keys, np.repeat([lookup.at for lookup in lookups], sizes), probes)
-    values, overflows = [column.to_list() for column in columns], [column.overflows for column in columns]
+    values, overflows = columns.to_lists(), columns.overflows()
     return [
         Answer([column[start:stop] for column in values], [0] * len(values) if start else overflows)
         for start, stop in pairwise(accumulate(sizes, initial=0))

@@ -65,7 +65,7 @@ class Keys:
         So a topic that is keyed by one text or integer column is already partitioned as its state is.
         """
         is_text = np.array([name == "str" for name in self.types], np.bool_)
-        return hashing.kafka_hashes(self.rows, is_text) % count
+        return hashing.kafka_partitions(self.rows, is_text, count)
 
     def distinct(self, *, under_entities: bool = False) -> tuple[Ints, "Keys"]:
         """The distinct keys in hash order, and each key's place among them.

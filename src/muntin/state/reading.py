@@ -18,7 +18,7 @@ from muntin.state.edges import Edges, trim_to_sessions
 from muntin.state.families.base import Family, Input
 from muntin.state.keys import Keys, in_order, inverse
 from muntin.state.layout import Series, family_of, find, session_clock
-from muntin.state.results import Column
+from muntin.state.results import Column, Columns
 from muntin.state.spec import StateSpec
 from muntin.state.words.encoding import decode
 from muntin.state.words.jit import Ints, zeros
@@ -28,7 +28,7 @@ NO_PROBES: Mapping[str, pl.Series] = MappingProxyType({})
 
 
 def check_frontier(frontier: int, measures: Sequence[Measure], times: Ints) -> None:
-    if len(times) and times.min() < frontier and any(measure.span.kind != "versions" for measure in measures):
+    if len(times) and times[times.argmin()] < frontier and any(measure.span.kind != "versions" for measure in measures):
         since = (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=frontier)).isoformat()
         raise TooEarlyError(
             f"features can be read as of {since} or later, which is the newest event less the grace; "
@@ -112,7 +112,6 @@ class Reading:
         together: dict[tuple[int, frozenset[Aggregate]], list[Span]] = {}
         for (index, span), aggregates in wanted.items():
             together.setdefault((index, frozenset(aggregates)), []).append(span)
-        self._measures = [(measure.aggregate, measure.span) for measure in measures]
         self._steps = []
         for (index, group), spans in together.items():
             definitions = {aggregate: define(aggregate, spec.types) for aggregate in group}
@@ -121,23 +120,24 @@ class Reading:
             )
             sessions = [(row, place(session_clock(span))) for row, span in enumerate(spans) if span.kind == "session"]
             self._steps.append(_Step(index, kept[index].per, family, Edges(spans), definitions, sessions))
+        wholes = [(aggregate, step.edges.spans) for step in self._steps for aggregate in step.definitions]
+        blocks = {
+            (aggregate, span): (whole, block)
+            for whole, (aggregate, spans) in enumerate(wholes)
+            for block, span in enumerate(spans)
+        }
+        self._blocks = [blocks[measure.aggregate, measure.span] for measure in measures]
 
-    def answer(self, history: History, queries: Queries, probes: Mapping[str, pl.Series]) -> list[Column]:
+    def answer(self, history: History, queries: Queries, probes: Mapping[str, pl.Series]) -> Columns:
         """One column for each measure, in the order in which the queries were asked."""
-        count, places = len(queries.times), inverse(queries.order)
-        in_place, answers = count == 1 or bool((places == np.arange(count)).all()), {}
-        for step in self._steps:
-            rows = [
-                (span, slice(row * count, (row + 1) * count) if in_place else row * count + places)
-                for row, span in enumerate(step.edges.spans)
-            ]
-            for aggregate, column in _values(step, history, queries, Asked(queries.times[places], probes, places)):
-                for span, windows in rows:
-                    answers[aggregate, span] = column.take(windows)
-        return [answers[measure] for measure in self._measures]
+        count = len(queries.times)
+        places = None if count == 1 or (queries.order[1:] > queries.order[:-1]).all() else inverse(queries.order)
+        asked = Asked(queries.times if places is None else queries.times[places], probes, queries.order)
+        wholes = [column for step in self._steps for column in _values(step, history, queries, asked)]
+        return Columns(wholes, self._blocks, count, places)
 
 
-def _values(step: _Step, history: History, queries: Queries, asked: Asked) -> Iterator[tuple[Aggregate, Column]]:
+def _values(step: _Step, history: History, queries: Queries, asked: Asked) -> list[Column]:
     """Each aggregate's value for every window."""
     spans, times = step.edges.spans, queries.times
     lo, hi = step.edges.at(times)
@@ -147,20 +147,19 @@ def _values(step: _Step, history: History, queries: Queries, asked: Asked) -> It
             starts = lo[row, part.windows]
             trim_to_sessions(item.times_of(part.items), part.lo, part.hi, times[part.windows], gap, starts)
             lo[row, part.windows] = starts
-    parts: dict[Aggregate, list[Column]] = {aggregate: [] for aggregate in step.definitions}
-    categories = []
+    parts, categories = [], []
     for part in history.select(step.series, spans, lo, hi):
         slid = step.family.slide(part.items, part.lo, part.hi)
         asked = Asked(asked.times, asked.probes, queries.order[part.windows % max(len(times), 1)])
-        for aggregate, definition in step.definitions.items():
-            parts[aggregate].append(definition.finish(slid, asked))
+        parts.append([definition.finish(slid, asked) for definition in step.definitions.values()])
         if step.per and part.categories is not None:
             names = decode(part.categories.words, part.categories.starts.copy(), step.per.type)
             categories.append(pl.DataFrame({"window": part.windows, "key": names}))
-    listed = pl.concat(categories).with_row_index().sort("window", "key") if categories else None
-    for aggregate, columns in parts.items():
-        column = results.concat(columns)
-        yield aggregate, column if listed is None else _maps(column, listed, lo.size)
+    columns = parts[0] if len(parts) == 1 else list(map(results.concat, zip(*parts, strict=True)))
+    if not categories:
+        return columns
+    listed = pl.concat(categories).with_row_index().sort("window", "key")
+    return [_maps(column, listed, lo.size) for column in columns]
 
 
 def _maps(column: Column, listed: pl.DataFrame, count: int) -> Column:

@@ -1,6 +1,6 @@
 """One feature's values for many queries."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,14 +32,55 @@ class Column:
         )
 
     def to_list(self) -> list[Any]:
-        values = self.values.to_list() if isinstance(self.values, pl.Series) else self.values.tolist()
-        if self.valid is None:
+        values = self.values.tolist() if isinstance(self.values, np.ndarray) else self.values.to_list()
+        if self.valid is None or all(valid := self.valid.tolist()):
             return values
-        return [value if valid else None for value, valid in zip(values, self.valid.tolist(), strict=True)]
+        return [value if there else None for value, there in zip(values, valid, strict=True)]
 
     def to_series(self) -> pl.Series:
         series = pl.Series("", self.values)
         return series if self.valid is None else with_nulls(series, self.valid)
+
+
+@dataclass(slots=True)
+class Columns(Sequence[Column]):
+    """A column for each measure, as a block of `height` values in one of `wholes`, which hold several spans each.
+
+    `places` gives each query's row in a block, unless they are in order.
+    """
+
+    wholes: Sequence[Column]
+    blocks: Sequence[tuple[int, int]]
+    height: int
+    places: Ints | None = None
+
+    @classmethod
+    def of(cls, columns: Sequence[Column], count: int) -> "Columns":
+        return cls(columns, [(whole, 0) for whole in range(len(columns))], count)
+
+    def __len__(self) -> int:
+        return len(self.blocks)
+
+    def __iter__(self) -> Iterator[Column]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, measure: int) -> Column:  # type: ignore[override]
+        whole, block = self.blocks[measure]
+        start = block * self.height
+        return self.wholes[whole].take(
+            slice(start, start + self.height) if self.places is None else start + self.places
+        )
+
+    def to_lists(self) -> list[list[Any]]:
+        if self.places is not None:
+            return [column.to_list() for column in self]
+        wholes, count = [whole.to_list() for whole in self.wholes], self.height
+        return [wholes[whole][block * count : block * count + count] for whole, block in self.blocks]
+
+    def overflows(self) -> list[int]:
+        if any(whole.overflowed is not None for whole in self.wholes):
+            return [column.overflows for column in self]
+        return [0] * len(self.blocks)
 
 
 def floats(values: NDArray[np.float64], valid: Mask | bool = True) -> Column:

@@ -59,7 +59,7 @@ def sweep(
         starts = parts[order].searchsorted(np.arange(len(cuts), dtype=np.int8))
         return [placed[:, first:end] for first, end in pairwise(starts.tolist())]
 
-    def answer(part: int) -> list[Column]:
+    def answer(part: int) -> Sequence[Column]:
         rows, entities = np.concatenate([chunk[part] for chunk in chunks], axis=1)
         asked, places = queries.of_entities(cuts[part], cuts[part + 1])
         events = _Events(spec, series, values[rows.view(np.uint32)], entities - cuts[part], asked)

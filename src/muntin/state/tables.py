@@ -1,18 +1,17 @@
-"""Many entities' items in memory, in (hash, time) order: made from a batch, collated from runs, and folded."""
+"""Many entities' items in memory, in (hash, time) order: made from a batch, or collated from runs."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from muntin.columns import ID
-from muntin.state import items as item
 from muntin.state.families.base import Batch, Condition, Family, Input
 from muntin.state.items import FAR
 from muntin.state.keys import Keys, in_order
 from muntin.state.layout import Series
 from muntin.state.words.encoding import present
-from muntin.state.words.jit import Ints, Mask, brief_kernel, empty, let_go, step, take_back
-from muntin.state.words.ragged import Ragged, beside, bounds_of, concat, of_columns, spread
+from muntin.state.words.jit import Ints, Mask, brief_kernel, empty, let_go, step, take_back, variable, zeros
+from muntin.state.words.ragged import Ragged, beside, bounds_of, copy_rows, of_columns
 
 
 class Table(NamedTuple):
@@ -26,8 +25,8 @@ class Table(NamedTuple):
         if wanted.all():
             return self
         entities = np.flatnonzero(wanted)
-        rows, bounds = spread(self.bounds[entities], self.bounds[entities + 1])
-        return Table(self.keys.take(entities), bounds, self.items.take(rows))
+        items, bounds = self.items.stretches(self.bounds[entities], self.bounds[entities + 1])
+        return Table(self.keys.take(entities), bounds, items)
 
 
 class Sorted(NamedTuple):
@@ -78,63 +77,52 @@ def repeats(batch: Batch, ids: Keys) -> Mask:
 
 
 def collate(keys: Keys, bounds: Ints, items: Ragged, *, under_entities: bool) -> Table:
-    """A table from stretches of items, several of which may have the same key."""
+    """A table from stretches of items, each in time order, several of which may have the same key."""
     ids, distinct = keys.distinct(under_entities=under_entities)
-    order, merged = in_order(np.repeat(ids, np.diff(bounds)), len(distinct), item.times_of(items))
-    return Table(distinct, merged, items.take(order))
-
-
-def fold(table: Table, family: Family, edges: Ints) -> Table:
-    """Drop what no window can reach, and make one pane of the items between two possible edges where it is smaller."""
-    keys, bounds, items = table
-    keep, lo, hi = np.ones(len(items), np.bool_), empty(len(items) // 2), empty(len(items) // 2)
-    count = _foldable(items.words, items.offsets, bounds, edges, family.least_pane, keep, lo, hi)
-    lo, hi = lo[:count], hi[:count]
-    if not count and keep.all():
-        return table.only(bounds[1:] > bounds[:-1])
-    chosen = np.arange(len(items))
-    if count:
-        rows, groups = spread(lo, hi)
-        panes = item.panes(items.words[items.offsets[lo]] >> 2, family.merge(items.take(rows), groups))
-        smaller = np.flatnonzero(panes.sizes < items.offsets[hi] - items.offsets[lo])
-        keep[spread(lo[smaller] + 1, hi[smaller])[0]] = False
-        chosen[lo[smaller]] = len(items) + smaller
-        items = concat([items, panes])
-    bounds = bounds_of(keep)[bounds]
-    left = np.flatnonzero(bounds[1:] > bounds[:-1])
-    return Table(keys.take(left), np.append(bounds[left], bounds[-1]), items.take(chosen[keep]))
+    order, groups = in_order(ids, len(distinct), zeros(len(ids)))
+    words, offsets = empty(items.offsets[-1] - items.offsets[0]), empty(len(items) + 1)
+    merged, heap = empty(len(groups)), empty(3 * len(ids)).reshape(-1, 3)
+    _interleave(items.words, items.offsets, bounds, order, groups, heap, words, offsets, merged)
+    return Table(distinct, merged, Ragged(words, offsets))
 
 
 @step
-def _last_edge(edges: Ints, time: int) -> int:
-    """The latest possible edge at or before a time. With none, the time has expired, and this is below `-FAR`."""
-    last = -FAR - 1
-    for i in range(len(edges)):
-        since, grid = edges[i, 0], edges[i, 1]
-        if time >= since:
-            if grid == 1:
-                return time
-            edge = time - time % grid if grid else since
-            if edge >= since:
-                last = max(last, edge)
-    return last
+def _sink(heap: Ints, size: int, at: int, time: int, first: int, end: int) -> None:
+    """Put a stretch in a heap of (first time, first item, end) that has a hole at `at`."""
+    while 2 * at + 1 < size:
+        child = 2 * at + 1 + (2 * at + 2 < size and heap[2 * at + 2, 0] < heap[2 * at + 1, 0])
+        if time <= heap[child, 0]:
+            break
+        heap[at, 0], heap[at, 1], heap[at, 2], at = heap[child, 0], heap[child, 1], heap[child, 2], child
+    heap[at, 0], heap[at, 1], heap[at, 2] = time, first, end
 
 
 @brief_kernel
-def _foldable(words: Ints, offsets: Ints, bounds: Ints, edges: Ints, least: int, keep: Mask, lo: Ints, hi: Ints) -> int:
-    """Clear `keep` for expired items, and list the groups that follow the same edge and outweigh the least pane."""
-    gil = let_go(len(keep))
-    count = 0
-    for entity in range(len(bounds) - 1):
-        first, last = bounds[entity], 0
-        for i in range(first, bounds[entity + 1] + 1):
-            edge = _last_edge(edges, words[offsets[i]] >> 2) if i < bounds[entity + 1] else FAR
-            if edge != last:
-                if i - first > 1 and last >= -FAR and offsets[i] - offsets[first] > least:
-                    lo[count], hi[count] = first, i
-                    count += 1
-                first, last = i, edge
-            if edge < -FAR:
-                keep[i] = False
+def _interleave(
+    words: Ints, offsets: Ints, bounds: Ints, order: Ints, groups: Ints, heap: Ints, out: Ints, places: Ints, ends: Ints
+) -> None:
+    """Merge each group of stretches by time. The earliest gives its items until another's turn comes."""
+    gil = let_go(len(places))
+    row = places[0] = ends[0] = variable(0)
+    for group in range(len(groups) - 1):
+        size = variable(0)
+        for stretch in order[groups[group] : groups[group + 1]]:
+            if bounds[stretch] < bounds[stretch + 1]:
+                heap[size, 0] = words[offsets[bounds[stretch]]] >> 2
+                heap[size, 1], heap[size, 2], size = bounds[stretch], bounds[stretch + 1], size + 1
+        for at in range(size // 2 - 1, -1, -1):
+            _sink(heap, size, at, heap[at, 0], heap[at, 1], heap[at, 2])
+        while size:
+            first, end = heap[0, 1], heap[0, 2]
+            turn = min(heap[1, 0] if size > 1 else FAR, heap[2, 0] if size > 2 else FAR)
+            until = end if words[offsets[end - 1]] >> 2 <= turn else first + 1
+            while until < end and words[offsets[until]] >> 2 <= turn:
+                until += 1
+            row = copy_rows(words, offsets, first, until, out, places, row)
+            if until < end:
+                _sink(heap, size, variable(0), words[offsets[until]] >> 2, until, end)
+            else:
+                size -= 1
+                _sink(heap, size, variable(0), heap[size, 0], heap[size, 1], heap[size, 2])
+        ends[group + 1] = row
     take_back(gil)
-    return count

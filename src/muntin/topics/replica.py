@@ -86,7 +86,7 @@ class Replica:
         )
         measures, _, times, probes = lookup.arguments()
         columns = snapshots.read(self._spec, [blobs[key] for key in lookup.keys], measures, times, probes)
-        return Answer([column.to_list() for column in columns], [column.overflows for column in columns])
+        return Answer.of(columns)
 
     def _run(self, cluster: Cluster) -> None:
         try:

@@ -21,7 +21,7 @@ from muntin.state.engine.vault import Vault
 from muntin.state.items import FAR
 from muntin.state.keys import Keys
 from muntin.state.reading import NO_PROBES, Queries, Reading, check_frontier
-from muntin.state.results import Column
+from muntin.state.results import Columns
 from muntin.state.runs.run import PageCache, Run
 from muntin.state.runs.scans import hash_ranges, scan
 from muntin.state.spec import StateSpec
@@ -178,7 +178,7 @@ class Engine:
         keys: Keys,
         times: Ints,
         probes: Mapping[str, pl.Series] = NO_PROBES,
-    ) -> list[Column]:
+    ) -> Columns:
         """One column for each measure, with a value for each key and time."""
         stock, queries = self._vault.now.stock, Queries.of(keys, times)
         check_frontier(stock.frontier(state), measures, queries.times)

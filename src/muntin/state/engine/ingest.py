@@ -36,14 +36,16 @@ class Arrivals:
         erased: Erasures,
         seen: Seen,
     ) -> None:
-        self._spec, self._frame, self._erased, times = spec, frame, erased, frame[TIME].to_numpy()
+        self._spec, self._frame, self._erased = spec, frame, erased
         self._shelves = [shelf for shelf in shelves if shelf.series.live]
-        self.newest, self.late, self.duplicates = int(times.max()), int((times < frontier).sum()), 0
+        chunks = [chunk.to_numpy() for chunk in frame[TIME].get_chunks() if len(chunk)]
+        self.newest, self.duplicates = max(int(times.max()) for times in chunks), 0
+        self.late = sum(int(np.count_nonzero(times < frontier)) for times in chunks)
         memories = (shelf for shelf in shelves if shelf.series.ids and shelf.series.ids.type == spec.types.get(ID))
         self._memory = next(memories, None) if ID in frame.columns else None
         if self._memory:
             batch = Batch(frame)
-            ids = identities(batch, Keys.of_batch(spec, frame).rows, spec.types[ID])
+            times, ids = batch.times, identities(batch, Keys.of_batch(spec, frame).rows, spec.types[ID])
             repeated = repeats(batch, ids)
             rows = np.flatnonzero(present(frame[ID]) & (times >= frontier) & ~repeated)
             repeated[rows] = seen(self._memory, ids.take(rows), times[rows])

@@ -18,15 +18,16 @@ from muntin.features.measures import Measure
 from muntin.state.edges import Edges
 from muntin.state.engine.shelves import Stored
 from muntin.state.engine.snapshots import answer_from, shelf_of
+from muntin.state.folding import fold
 from muntin.state.items import FAR
 from muntin.state.keys import Keys
 from muntin.state.layout import Series
 from muntin.state.reading import NO_PROBES, Queries, series_for
-from muntin.state.results import Column
+from muntin.state.results import Column, Columns
 from muntin.state.runs import walk
 from muntin.state.runs.blobs import seal, unseal
 from muntin.state.spec import StateSpec
-from muntin.state.tables import Table, collate, fold
+from muntin.state.tables import Table, collate
 from muntin.state.words import hashing
 from muntin.state.words.jit import Ints, zeros
 from muntin.state.words.ragged import Ragged, beside, bounds_of, of_columns
@@ -84,7 +85,7 @@ def read(
     keys: Keys,
     times: Ints,
     probes: Mapping[str, pl.Series] = NO_PROBES,
-) -> list[Column]:
+) -> Columns:
     """Phase two: as `Engine.read`, from every shard's partial for the same measures, keys and time."""
     shards = [msgspec.msgpack.decode(unseal(_LABEL, each, "a shard's answer"), type=list[_Part]) for each in partials]
     if len({tuple((part.series.lanes, part.answers) for part in shard) for shard in shards}) > 1:
@@ -97,7 +98,7 @@ def read(
         shelf, places = shelf_of(spec, parts[0].series, _table(parts)), parts[0].answers
         found = answer_from(spec, [shelf], [measures[place] for place in places], queries, probes)
         columns.update(zip(places, found, strict=True))
-    return [columns[place] for place in range(len(measures))]
+    return Columns.of([columns[place] for place in range(len(measures))], len(times))
 
 
 @lru_cache(maxsize=256)

@@ -11,6 +11,7 @@ from muntin.features.measures import Span
 from muntin.state import items as item
 from muntin.state.edges import possible_edges, reach
 from muntin.state.families.base import Family, Lane
+from muntin.state.folding import fold
 from muntin.state.items import FAR
 from muntin.state.keys import Keys, in_order
 from muntin.state.layout import Series
@@ -20,7 +21,7 @@ from muntin.state.runs.blobs import Blobs, Outbox
 from muntin.state.runs.run import PageCache, Run, build_run, save_run
 from muntin.state.runs.scans import hash_ranges, scan
 from muntin.state.runs.walk import Output
-from muntin.state.tables import Table, collate, fold
+from muntin.state.tables import Table, collate
 from muntin.state.words import hashing
 from muntin.state.words.jit import Ints, Mask, zeros
 from muntin.state.words.ragged import beside, of_columns, spread

@@ -13,17 +13,18 @@ from muntin.state import results
 from muntin.state.edges import possible_edges
 from muntin.state.engine.shelves import Shelf, Stored
 from muntin.state.families.base import Family
+from muntin.state.folding import fold
 from muntin.state.items import FAR
 from muntin.state.keys import Keys, in_order, inverse
 from muntin.state.layout import Series, arrange, family_of
 from muntin.state.reading import NO_PROBES, Queries, Reading, check_frontier
-from muntin.state.results import Column
+from muntin.state.results import Columns
 from muntin.state.runs import walk
 from muntin.state.runs.blobs import Blobs, seal, unseal
 from muntin.state.runs.run import PageCache, build_run
 from muntin.state.spec import StateSpec
 from muntin.state.storage import MemoryStorage
-from muntin.state.tables import Table, collate, fold
+from muntin.state.tables import Table, collate
 from muntin.state.words.jit import Ints, zeros
 from muntin.state.words.ragged import Ragged, beside, blank, bounds_of, of_columns, spread
 
@@ -114,7 +115,7 @@ def answer_from(
     measures: Sequence[Measure],
     queries: Queries,
     probes: Mapping[str, pl.Series],
-) -> list[Column]:
+) -> Columns:
     """Read shelves that are wholly in memory."""
     reading = _reading(spec, tuple(shelf.series for shelf in shelves), tuple(measures))
     return reading.answer(Stored(shelves, queries, Blobs(MemoryStorage()), PageCache()), queries, probes)
@@ -126,7 +127,7 @@ def read(
     measures: Sequence[Measure],
     times: Ints,
     probes: Mapping[str, pl.Series] = NO_PROBES,
-) -> list[Column]:
+) -> Columns:
     """As `Engine.read`, with a snapshot in place of each key. None is an entity with no events."""
     distinct = {blob: number for number, blob in enumerate(dict.fromkeys(blobs or [None]))}
     order, bounds = in_order(np.array([distinct[blob] for blob in blobs], np.int64), len(distinct), times)
@@ -138,4 +139,4 @@ def read(
         check_frontier(frontier, measures, queries.times)
         probed = {name: values[rows] for name, values in probes.items()}
         answers.append(answer_from(spec, shelves, measures, queries, probed))
-    return [results.concat(parts).take(inverse(order)) for parts in zip(*answers, strict=True)]
+    return Columns.of([results.concat(parts).take(inverse(order)) for parts in zip(*answers, strict=True)], len(times))

@@ -13,8 +13,8 @@ from muntin.state import items as item
 from muntin.state.families.base import Family
 from muntin.state.items import LINK, NODE, NODE_HEADER
 from muntin.state.tables import Table
-from muntin.state.words.jit import Ints, brief_kernel, empty
-from muntin.state.words.ragged import Ragged, beside, concat, cut, of_columns, spread
+from muntin.state.words.jit import Ints, brief_kernel, empty, let_go, take_back, variable
+from muntin.state.words.ragged import Ragged, beside, concat, copy, cut, of_columns, spread
 
 ENTRY_HEADER = 2
 
@@ -34,7 +34,7 @@ _MOST_BEHIND = 64 * PAGE
 class Pages(NamedTuple):
     """The last `len(firsts)` pages are the directory: these are their first hashes, and the words they lead to."""
 
-    pages: Ragged
+    pages: list[Ragged]
     firsts: Ints
     weights: Ints
 
@@ -42,23 +42,17 @@ class Pages(NamedTuple):
 def paginate(table: Table, family: Family, first_page: int) -> Pages:
     """Every entity of the table must have an item."""
     keys, bounds, items = table
-    bodies = items.grouped(bounds)
-    weights = bodies.sizes
-    busy = np.flatnonzero(weights > INLINE)
-    pages: list[Ragged] = []
+    bodies = items.offsets[bounds]
+    busy = np.flatnonzero(bodies[1:] - bodies[:-1] > INLINE)
+    pages, roots = list[Ragged](), items
     if len(busy):
-        rows, busy_bounds = spread(bounds[busy], bounds[busy + 1])
-        pages, roots = _tiers(items.take(rows), busy_bounds, family, first_page)
-        chosen = np.arange(len(keys))
-        chosen[busy] = len(keys) + np.arange(len(busy))
-        bodies = concat([bodies, roots]).take(chosen)
-    key_sizes = keys.rows.sizes
-    sizes = ENTRY_HEADER + key_sizes + bodies.sizes
-    weights += ENTRY_HEADER + key_sizes
-    entries = beside(of_columns(keys.hashes, key_sizes << 32 | sizes), keys.rows, bodies)
-    cuts = empty(len(keys) + 1)
-    cuts = cuts[: _directory_cuts(keys.hashes, sizes, weights, cuts)]
-    return Pages(concat([*pages, entries.grouped(cuts)]), keys.hashes[cuts[:-1]], np.add.reduceat(weights, cuts[:-1]))
+        pages, roots = _tiers(*items.stretches(bounds[busy], bounds[busy + 1]), family, first_page)
+    room = ENTRY_HEADER * len(keys) + len(keys.rows.words) + min(bodies[-1] - bodies[0], INLINE * len(keys))
+    words, listed = empty(room), empty(3 * (len(keys) + 1)).reshape(3, -1)
+    entries = keys.hashes, keys.rows.words, keys.rows.offsets, items.words, bodies, roots.words, roots.offsets
+    count = _directory(*entries, words, listed)
+    offsets, firsts, weights = listed[0, : count + 1].copy(), listed[1, :count], listed[2, :count]
+    return Pages([*pages, Ragged(words[: offsets[-1]], offsets)], firsts, weights)
 
 
 def _tiers(items: Ragged, bounds: Ints, family: Family, page: int) -> tuple[list[Ragged], Ragged]:
@@ -70,7 +64,7 @@ def _tiers(items: Ragged, bounds: Ints, family: Family, page: int) -> tuple[list
         cuts, above = empty(len(items) + 1), empty(len(bounds))
         cuts = cuts[: _node_cuts(cost, bounds, cuts, above)]
         pages.append(items.grouped(cuts))
-        first, last, cost = item.times_of(items)[cuts[:-1]], last[cuts[1:] - 1], np.add.reduceat(cost, cuts[:-1])
+        first, last, cost = item.times_of(pages[-1]), last[cuts[1:] - 1], np.add.reduceat(cost, cuts[:-1])
         merged = family.merge(summaries, cuts)
         saves = 2 * (merged.sizes + NODE_HEADER) <= cost
         kept = cut(merged.words, merged.starts, merged.sizes * saves)
@@ -81,6 +75,8 @@ def _tiers(items: Ragged, bounds: Ints, family: Family, page: int) -> tuple[list
         cost = np.where(saves, nodes.sizes, cost)
         tops = nodes.grouped(above)
         done = (tops.sizes <= INLINE) & ((np.diff(above) < _FAN_OUT) | (np.add.reduceat(cost, above[:-1]) <= PAGE))
+        if not roots and done.all():
+            return pages, tops
         roots.append(tops.take(np.flatnonzero(done)))
         finished.append(entities[done])
         rows, bounds = spread(above[:-1][~done], above[1:][~done])
@@ -105,16 +101,40 @@ def _node_cuts(cost: Ints, bounds: Ints, cuts: Ints, above: Ints) -> int:
 
 
 @brief_kernel
-def _directory_cuts(hashes: Ints, sizes: Ints, weights: Ints, cuts: Ints) -> int:
-    """Entries with the same hash stay in one page, which is theirs alone if they lead to many words."""
-    count = words = behind = start = cuts[0] = 0
+def _directory(
+    hashes: Ints,
+    keys: Ints,
+    key_offsets: Ints,
+    items: Ints,
+    bodies: Ints,
+    nodes: Ints,
+    roots: Ints,
+    out: Ints,
+    pages: Ints,
+) -> int:
+    """Write the entries, with the next of `roots` for each busy entity. `pages` gets each page's start, first hash and
+    weight. Entries with the same hash stay in one page, which is theirs alone if they lead to many words."""
+    gil = let_go(len(out))
+    count = at = start = root = variable(0)
     while start < len(hashes):
-        end, size, weight = start, 0, 0
+        end = start + 1
         while end < len(hashes) and hashes[end] == hashes[start]:
-            end, size, weight = end + 1, size + sizes[end], weight + weights[end]
-        if words >= PAGE or (words and behind + weight >= _MOST_BEHIND):
-            count += 1
-            cuts[count], words, behind = start, 0, 0
-        start, words, behind = end, words + size, behind + weight
-    cuts[count + 1] = len(hashes)
-    return count + 2
+            end += 1
+        weight = ENTRY_HEADER * (end - start) + key_offsets[end] - key_offsets[start] + bodies[end] - bodies[start]
+        if not count or at - pages[0, count - 1] >= PAGE or pages[2, count - 1] + weight >= _MOST_BEHIND:
+            pages[0, count], pages[1, count], pages[2, count], count = at, hashes[start], 0, count + 1
+        pages[2, count - 1] += weight
+        for entity in range(start, end):
+            key_size, size = key_offsets[entity + 1] - key_offsets[entity], bodies[entity + 1] - bodies[entity]
+            body = at + ENTRY_HEADER + key_size
+            copy(keys, key_offsets[entity], key_size, out, at + ENTRY_HEADER)
+            if size > INLINE:
+                size, root = roots[root + 1] - roots[root], root + 1
+                copy(nodes, roots[root - 1], size, out, body)
+            else:
+                copy(items, bodies[entity], size, out, body)
+            out[at], out[at + 1], at = hashes[entity], key_size << 32 | body + size - at, body + size
+        start = end
+    pages[0, count] = at
+    take_back(gil)
+    return count

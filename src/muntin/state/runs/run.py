@@ -4,19 +4,18 @@ import os
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from threading import Lock
 
 import numpy as np
 from msgspec import Struct
 
-from muntin.state import items as item
 from muntin.state.families.base import Family
 from muntin.state.items import FAR
 from muntin.state.runs.blobs import Blobs, Outbox, part_keys
 from muntin.state.runs.pages import paginate
 from muntin.state.tables import Table
-from muntin.state.words.jit import Ints
+from muntin.state.words.jit import Ints, brief_kernel
 from muntin.state.words.ragged import Ragged, concat
 
 PREFIX = b"r"
@@ -71,26 +70,37 @@ def page_key(run: bytes, page: int) -> bytes:
 def build_run(tables: Iterable[Table], family: Family, outbox: Outbox | None) -> Run | None:
     """A run of tables that follow each other in hash order: in memory, or else sent to the outbox."""
     run, count, oldest, newest = new_id(), 0, FAR, -FAR
-    held, columns = [], []
+    held, columns, sizes = [], [], []
     for table in tables:
         if not len(table.items):
             continue
-        pages, firsts, weights = paginate(table, family, count)
-        if outbox is None:
-            held.append(pages)
-        else:
-            _put_pages(run, count, pages, outbox)
-        count += len(pages)
-        columns.append((firsts, np.arange(count - len(firsts), count), weights, pages.sizes))
-        times = item.times_of(table.items)
-        oldest, newest = min(oldest, int(times.min())), max(newest, int(times.max()))
+        parts, firsts, weights = paginate(table, family, count)
+        for pages in parts:
+            if outbox is None:
+                held.append(pages)
+            else:
+                _put_pages(run, count, pages, outbox)
+            count += len(pages)
+            sizes.append(pages.sizes)
+        columns.append((firsts, np.arange(count - len(firsts), count), weights))
+        first, last = _extent(table.items.words, table.items.offsets, table.bounds)
+        oldest, newest = min(oldest, first), max(newest, last)
     if not count:
         return None
-    firsts, directory, weights, sizes = map(np.concatenate, zip(*columns, strict=True))
-    index = np.concatenate([[len(firsts)], firsts, directory, weights, sizes])
+    listed = sum(len(firsts) for firsts, _, _ in columns)
+    index = np.concatenate([[listed], *chain(*zip(*columns, strict=True)), *sizes])
     if outbox is not None:
         outbox.put(PREFIX + run, index.tobytes())
-    return Run(RunInfo(run, int(sizes.sum()), oldest, newest), index, concat(held) if held else None)
+    return Run(RunInfo(run, int(index[-count:].sum()), oldest, newest), index, concat(held) if held else None)
+
+
+@brief_kernel
+def _extent(words: Ints, offsets: Ints, bounds: Ints) -> tuple[int, int]:
+    oldest, newest = FAR, -FAR
+    for entity in range(len(bounds) - 1):
+        oldest = min(oldest, words[offsets[bounds[entity]]] >> 2)
+        newest = max(newest, words[offsets[bounds[entity + 1] - 1]] >> 2)
+    return oldest, newest
 
 
 def save_run(run: Run, outbox: Outbox) -> Run:

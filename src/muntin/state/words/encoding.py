@@ -6,6 +6,7 @@ used, or that more follow. A list is its JSON text.
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from muntin.columns import DTYPES
 from muntin.inputs.slices import slices
 from muntin.state.words.jit import Ints, Mask, brief_kernel, empty, let_go, peek, step, swap_bytes, take_back
-from muntin.state.words.ragged import Ragged, beside, bounds_of, of_columns
+from muntin.state.words.ragged import Ragged, beside, of_columns
 
 _SIGN = -(1 << 63)
 MORE = 8
@@ -58,7 +59,7 @@ def encode_values(values: Sequence[Any], type_name: str) -> Ragged:
     """The same words as `encode`, from plain Python values, none of them null or a list."""
     if type_name == "str":
         texts = [value.encode() for value in values]
-        return _of_text(b"".join(texts), bounds_of(np.fromiter(map(len, texts), np.int64, len(texts))))
+        return _of_text(b"".join(texts), np.array([0, *accumulate(map(len, texts))], np.int64))
     if type_name == "datetime":
         values = [(v - _EPOCH) // timedelta(microseconds=1) if isinstance(v, datetime) else v for v in values]
     return _of_numbers(np.array(values, np.float64 if type_name == "float" else np.int64))

@@ -34,10 +34,10 @@ def hashes(rows: Ragged) -> Ints:
     return out
 
 
-def kafka_hashes(keys: Ragged, is_text: Mask) -> Ints:
-    """Kafka's murmur2 of each key's text."""
-    out, text = empty(len(keys)), empty(24 * int(keys.sizes.max(initial=0)))
-    _kafka_hashes(keys.words, keys.offsets, is_text, text, out)
+def kafka_partitions(keys: Ragged, is_text: Mask, count: int) -> Ints:
+    """By Kafka's murmur2 of each key's text."""
+    out, text = empty(len(keys)), empty(24 * _longest(keys.offsets))
+    _kafka_partitions(keys.words, keys.offsets, is_text, count, text, out)
     return out
 
 
@@ -138,7 +138,15 @@ def _spell(words: Ints, at: int, is_text: Mask, text: Ints) -> int:
 
 
 @brief_kernel
-def _kafka_hashes(words: Ints, offsets: Ints, is_text: Mask, text: Ints, out: Ints) -> None:
+def _longest(offsets: Ints) -> int:
+    longest = 0
+    for row in range(len(offsets) - 1):
+        longest = max(longest, offsets[row + 1] - offsets[row])
+    return longest
+
+
+@brief_kernel
+def _kafka_partitions(words: Ints, offsets: Ints, is_text: Mask, count: int, text: Ints, out: Ints) -> None:
     gil = let_go(len(words))
     factor, low = 0x5BD1E995, 0xFFFFFFFF
     for row in range(len(out)):
@@ -152,7 +160,7 @@ def _kafka_hashes(words: Ints, offsets: Ints, is_text: Mask, text: Ints, out: In
         if size & 3:
             hashed = hashed * factor & low
         hashed = (hashed ^ hashed >> 13) * factor & low
-        out[row] = (hashed ^ hashed >> 15) & 0x7FFFFFFF
+        out[row] = np.uint32((hashed ^ hashed >> 15) & 0x7FFFFFFF) % np.uint32(count)
     take_back(gil)
 
 
@@ -184,8 +192,13 @@ def _intern(words: Ints, offsets: Ints, hashed: Ints, slots: Ints, ids: Ints, fi
     gil = let_go(len(ids))
     count = 0
     for row in range(len(ids)):
+        start, size = offsets[row], offsets[row + 1] - offsets[row]
+        before = offsets[row - 1] if row and hashed[row] == hashed[row - 1] else -1
+        if before >= 0 and not compare(words, start, size, words, before, start - before):
+            ids[row] = ids[row - 1]
+            continue
         _look_ahead(slots, hashed, row, words, offsets)
-        slot = _probe(slots, hashed[row], words, offsets[row], offsets[row + 1] - offsets[row], words, offsets)
+        slot = _probe(slots, hashed[row], words, start, size, words, offsets)
         if slots[slot]:
             ids[row] = ids[(slots[slot] & 0xFFFFFFFF) - 1]
         else:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from muntin.state.words.jit import Ints, Mask, brief_kernel, empty, let_go, step, take_back
+from muntin.state.words.jit import Ints, Mask, brief_kernel, empty, let_go, step, take_back, variable
 
 _SHORT = 8
 
@@ -35,6 +35,15 @@ class Ragged:
         starts, offsets = empty(len(rows)), empty(len(rows) + 1)
         _find(self.offsets, rows, starts, offsets)
         return _copied(self.words, starts, offsets)
+
+    def stretches(self, lo: Ints, hi: Ints) -> tuple["Ragged", Ints]:
+        """The rows of each range `[lo, hi)` in turn, and each range's bounds among them. It may share our words."""
+        bounds = bounds_of(hi - lo)
+        if len(lo) and (lo[1:] == hi[:-1]).all():
+            return Ragged(self.words, self.offsets[lo[0] : hi[-1] + 1]), bounds
+        words, offsets = empty((self.offsets[hi] - self.offsets[lo]).sum()), empty(bounds[-1] + 1)
+        _stretches(self.words, self.offsets, lo, hi, words, offsets)
+        return Ragged(words, offsets), bounds
 
     def grouped(self, bounds: Ints) -> "Ragged":
         """Each run of rows between two bounds as one row."""
@@ -152,6 +161,25 @@ def copy(source: Ints, start: int, size: int, target: Ints, place: int) -> None:
             if i >= size:
                 break
             target[to + i] = source[at + i]
+
+
+@step
+def copy_rows(words: Ints, offsets: Ints, lo: int, hi: int, target: Ints, places: Ints, row: int) -> int:
+    """Copy rows `[lo, hi)` to a target that has `row` rows so far. Returns how many it then has."""
+    shift = places[row] - offsets[lo]
+    copy(words, offsets[lo], offsets[hi] - offsets[lo], target, places[row])
+    for i in range(np.uint64(hi - lo)):
+        places[np.uint64(row + 1) + i] = offsets[np.uint64(lo + 1) + i] + shift
+    return row + hi - lo
+
+
+@brief_kernel
+def _stretches(words: Ints, offsets: Ints, lo: Ints, hi: Ints, target: Ints, places: Ints) -> None:
+    gil = let_go(len(target))
+    row = places[0] = variable(0)
+    for i in range(len(lo)):
+        row = copy_rows(words, offsets, lo[i], hi[i], target, places, row)
+    take_back(gil)
 
 
 @brief_kernel
