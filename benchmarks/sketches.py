@@ -14,7 +14,7 @@ from benchmarks.support import payments, peers
 from benchmarks.support.report import IMAGES
 from benchmarks.support.rows import Figure, Row, Run
 from benchmarks.support.stores import load
-from benchmarks.support.timing import Took, stopwatch
+from benchmarks.support.timing import Took, best_of
 from muntin.columns import TIME
 from muntin.planner import build
 from muntin.state.families.base import Batch
@@ -26,6 +26,7 @@ from muntin.state.words.ragged import Ragged, concat
 SIZES = [size * 10**power for power in range(7) for size in (1, 3)] + [10**7]
 RANKS = [0.01, 0.5, 0.9, 0.99]
 SAMPLED = 200
+RUNS = 3
 # Half of the probes are the commonest values or the first ones, and half never occur.
 PROBES = np.concatenate([np.arange(2000), -1 - np.arange(2000)])
 
@@ -150,8 +151,8 @@ def sketch_alone(sketch: Sketch, values: np.ndarray) -> Figure:
         return panes(np.zeros(1, np.int64), family.merge(items, np.array([0, len(items)])))
 
     frame = pl.DataFrame({TIME: np.arange(len(values)), series.lanes[0].inputs[0].name: values})
-    with stopwatch() as took:
-        pane(concat([pane(family.lift(Batch(part), np.arange(part.height))) for part in frame.iter_slices(1 << 16)]))
+    parts = list(frame.iter_slices(1 << 16))
+    _, took = best_of(RUNS, lambda: pane(concat([pane(family.lift(Batch(it), np.arange(it.height))) for it in parts])))
     return took.rate(len(values), "values/s")
 
 
@@ -171,8 +172,9 @@ def sweep_muntin(sketch: Sketch, samples: Sequence[np.ndarray], state: Path) -> 
     frame = pl.concat(frames, rechunk=True)
     pipeline = declare(sketch, samples[0])
 
-    load(pipeline, state.with_suffix(".warm-up"), frame.gather_every(100).vstack(frame.tail(1)), "values")
-    rate = load(pipeline, state, frame, "values").rate(frame.height, "values/s")
+    stores = [state.with_suffix(f".{attempt}") for attempt in range(1, RUNS)] + [state]
+    took = min((load(pipeline, path, frame, "values") for path in stores), key=lambda each: each.wall)
+    rate = took.rate(frame.height, "values/s")
     errors, sizes = [], []
     with mt.open(pipeline, state) as store:
         store.engine.compact(fully=True)
@@ -193,6 +195,7 @@ def sweep_datasketches(name: str, samples: Sequence[np.ndarray], folder: Path) -
         return None
     np.savez(path := folder.with_suffix(".npz"), *samples)
     settings = {"sketch": name, "samples": path, "probes": PROBES.tolist(), "ranks": RANKS, "sampled": SAMPLED}
+    settings["runs"] = RUNS
     with peers.started("datasketches", folder, settings) as peer:
         report = peer.report()
     errors = [SKETCHES[name].error(values, answer) for values, answer in zip(samples, report["answers"], strict=True)]

@@ -52,5 +52,6 @@ def fill(values):
 
 
 samples = list(np.load(SETTINGS["samples"]).values())
-sketches, took = timed(lambda: [fill(values) for values in samples])
+runs = [timed(lambda: [fill(values) for values in samples]) for _ in range(SETTINGS["runs"])]
+sketches, took = min(runs, key=lambda run: run[1]["wall"])
 report({"took": took, "answers": list(map(read, sketches)), "sizes": [len(store(sketch)) for sketch in sketches]})

@@ -14,7 +14,7 @@ from muntin.state.families.base import Batch, Lane
 from muntin.state.items import PANE_HEADER, ROW
 from muntin.state.words import hashing
 from muntin.state.words.hashing import scramble
-from muntin.state.words.jit import Floats, Ints, empty, kernel, leading_zeros, plus, shift_right, step, zeros
+from muntin.state.words.jit import Floats, Ints, empty, kernel, leading_zeros, plus, shift_right, step, variable, zeros
 from muntin.state.words.ragged import Ragged, bounds_of
 
 _REGISTERS, _COUNTERS, _BITS, _BUCKETS = range(4)
@@ -103,17 +103,16 @@ def _buckets(values: Floats, width: float) -> Ints:
     """0 for zero, and on each side of it one bucket for each `width` of the logarithm."""
     logs = np.abs(values)
     with np.errstate(divide="ignore"):
-        _count_widths(values, np.log(logs, out=logs), width)
-    return logs.astype(np.int64)
+        _count_widths(values, np.log(logs, out=logs), width, buckets := empty(len(values)))
+    return buckets
 
 
 @kernel
-def _count_widths(values: Floats, logs: Floats, width: float) -> None:
-    """In place of the logarithms."""
+def _count_widths(values: Floats, logs: Floats, width: float, buckets: Ints) -> None:
     per_unit = 1 / width
     for i in range(len(values)):
-        widths = np.floor((min(max(logs[i], _SMALLEST_LOG), _LARGEST_LOG) - _SMALLEST_LOG) * per_unit) + 1
-        logs[i] = widths if values[i] > 0 else -widths if values[i] < 0 else 0.0
+        widths = np.int64((min(max(logs[i], _SMALLEST_LOG), _LARGEST_LOG) - _SMALLEST_LOG) * per_unit) + 1
+        buckets[i] = widths if values[i] > 0 else -widths if values[i] < 0 else 0
 
 
 def bucket_values(buckets: Ints, width: float) -> Floats:
@@ -146,6 +145,20 @@ def _cell(kind: int, size: int, depth: int, code: int, nth: int, weight: int) ->
 
 @kernel
 def _unpack(
+    kind: int, size: int, depth: int, bits: int, words: Ints, offsets: Ints, slots: Ints, values: Ints, bounds: Ints
+) -> None:
+    """The kinds with one cell to an event get loops of their own, in which the compiler knows that."""
+    rest = bits, words, offsets, slots, values, bounds
+    if kind == _BUCKETS:
+        _unpack_as(variable(_BUCKETS), size, variable(1), *rest)
+    elif kind == _REGISTERS:
+        _unpack_as(variable(_REGISTERS), size, variable(1), *rest)
+    else:
+        _unpack_as(kind, size, depth, *rest)
+
+
+@step
+def _unpack_as(
     kind: int, size: int, depth: int, bits: int, words: Ints, offsets: Ints, slots: Ints, values: Ints, bounds: Ints
 ) -> None:
     count = bounds[0] = 0

@@ -39,7 +39,7 @@ class Tally:
         slots, seen, cuts = cells.reduce(windows.op, windows.slots, windows.values, windows.size, before)
         if not self._weighed:
             return found.whole(firsts[slots]).grouped(cuts)
-        credits = found.words[found.starts + _CREDIT]
+        credits = found.words[_CREDIT:][found.starts]
         if np.array_equal(credits, windows.values):  # as they are until a summary has overflowed
             credit = seen.view(np.float64).copy()
         else:
@@ -47,12 +47,14 @@ class Tally:
         keep, counts, size = np.ones(len(slots), np.bool_), np.diff(cuts), self._lane.size
         for pane in np.flatnonzero(counts > size):
             part = slice(cuts[pane], cuts[pane + 1])
-            lightest = credit[part].argpartition(counts[pane] - size - 1)[:-size]
-            keep[part][lightest] = False
-            credit[part] -= credit[part][lightest[-1]]
-        merged = found.whole(firsts[slots[keep]])
-        merged.words[merged.starts + _CREDIT] = credit[keep].view(np.int64)
-        merged.words[merged.starts + _SEEN] = seen[keep]
+            toll = np.sort(credit[part])[-size - 1]
+            keep[part], tied = credit[part] > toll, np.flatnonzero(credit[part] == toll)
+            keep[part][tied[: size - np.count_nonzero(keep[part])]] = True
+            credit[part] -= toll
+        kept = np.flatnonzero(keep)
+        merged = found.whole(firsts[slots[kept]])
+        merged.words[merged.starts + _CREDIT] = credit[kept].view(np.int64)
+        merged.words[merged.starts + _SEEN] = seen[kept]
         return merged.grouped(bounds_of(np.minimum(counts, size)))
 
     def slide(self, items: Ragged, lo: Ints, hi: Ints) -> tuple[cells.Windows, Entries, Ints]:
@@ -61,6 +63,6 @@ class Tally:
         values = found.values()
         slots, firsts = hashing.intern(values, hashing.hashes(values))
         op, weights = (
-            (cells.ADD, found.words[found.starts + _SEEN]) if self._weighed else (cells.OR, np.ones_like(slots))
+            (cells.ADD, found.words[_SEEN:][found.starts]) if self._weighed else (cells.OR, np.ones_like(slots))
         )
         return cells.Windows(op, slots, weights, len(firsts), found.bounds[lo], found.bounds[hi]), found, firsts

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from muntin.state.words.jit import Ints, Mask, brief_kernel, empty, let_go, step, take_back, variable
 
 _SHORT = 8
+_KEPT, _NARROW = 1 << 18, 3
 
 
 @dataclass(slots=True)
@@ -81,7 +83,15 @@ def of_columns(*columns: Ints) -> Ragged:
     words = np.empty((len(columns[0]), len(columns)), np.int64)
     for index, column in enumerate(columns):
         words[:, index] = column
-    return Ragged(words.reshape(-1), np.arange(0, words.size + 1, len(columns)))
+    rows, width = words.shape
+    shared = rows < _KEPT and width <= _NARROW
+    return Ragged(words.reshape(-1), _multiples(width)[: rows + 1] if shared else np.arange(0, words.size + 1, width))
+
+
+@cache
+def _multiples(width: int) -> Ints:
+    """Offsets are never written once they are made, so rows of one width can share them."""
+    return np.arange(_KEPT) * width
 
 
 def blank(rows: int) -> Ragged:
