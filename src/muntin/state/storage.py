@@ -1,5 +1,6 @@
 """Where an engine keeps its bytes: an ordered key-value store with atomic writes."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,9 @@ from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdic
 from muntin.errors import StateError
 
 Puts = Sequence[tuple[bytes, bytes]]
+
+_STALL = 0.005
+"""Seconds between tries, while RocksDB has no room for a write."""
 
 
 class Storage(Protocol):
@@ -77,8 +81,8 @@ class RocksStorage:
 
     def __init__(self, path: str | Path, *, durable: bool = True, write_buffer: int = 32 << 20) -> None:
         self.path = Path(path)
-        self._write_options = WriteOptions()
-        self._write_options.sync = durable
+        self._durable, self._write_options = durable, WriteOptions()
+        self._write_options.no_slowdown = True
         self._write_options.disable_wal = not durable  # type: ignore[assignment, method-assign]
         with self._explained():
             self.path.mkdir(parents=True, exist_ok=True)
@@ -98,13 +102,26 @@ class RocksStorage:
             return list(self._db.get(keys))
 
     def write(self, puts: Puts, deletes: Sequence[bytes]) -> None:
+        """rocksdict holds the GIL while it writes, so all waiting for the disk is done outside that call."""
+        with self._explained():
+            while not self._try_to_write(puts, deletes):
+                time.sleep(_STALL)
+            if self._durable:
+                self._db.flush_wal(True)
+
+    def _try_to_write(self, puts: Puts, deletes: Sequence[bytes]) -> bool:
         batch = WriteBatch(raw_mode=True)
         for key, value in puts:
             batch.put(key, value)
         for key in deletes:
             batch.delete(key)
-        with self._explained():
+        try:
             self._db.write(batch, self._write_options)
+        except Exception as error:
+            if "Write stall" not in str(error):
+                raise
+            return False
+        return True
 
     def keys(self, start: bytes) -> Iterator[bytes]:
         with self._explained():
