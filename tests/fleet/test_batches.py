@@ -10,8 +10,9 @@ import pytest
 
 from muntin.columns import TIME, key_column
 from muntin.errors import MuntinError
+from muntin.frames import frame_bytes
 from muntin.topics.batches import OFFSET_BITS, ORIGIN, Batch, Cover, Ledger, Rewind, read_message, split
-from muntin.topics.envelope import DamagedError, frame_bytes, seal, unseal
+from muntin.topics.envelope import DamagedError, seal, unseal
 from tests.state import support
 
 

@@ -9,7 +9,8 @@ import pytest
 from msgspec import structs
 
 from muntin.columns import TIME, key_column
-from muntin.topics.envelope import bytes_frame, seal
+from muntin.frames import bytes_frame
+from muntin.topics.envelope import seal
 from muntin.topics.history.messages import Past, read_message
 from tests.fleet import admin
 from tests.fleet.payments import DECLARATION, GROUPS, PIPELINE, ROWS, SOURCE, START_MS, Payments

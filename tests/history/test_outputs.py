@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 import muntin as mt
+from muntin.frames import bytes_frame
 from muntin.state.keys import Keys
 from muntin.topics.cluster import Cluster
-from muntin.topics.envelope import bytes_frame
 from muntin.topics.groups import has_members
 from muntin.topics.history.messages import Past, read_message
 from muntin.topics.settings import Broker

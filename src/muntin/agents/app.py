@@ -138,7 +138,7 @@ class Agents:
         host.directory.mkdir(parents=True, exist_ok=True)
         app = faust.App(
             host.generation.name(host.pool),
-            broker=[f"kafka://{server.strip()}" for server in host.cluster.broker.servers.split(",")],
+            broker=[f"kafka://{server}" for server in host.cluster.broker.addresses],
             broker_credentials=_credentials(host.cluster.broker),
             broker_client_id=self._url,
             broker_session_timeout=session,

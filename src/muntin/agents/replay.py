@@ -10,9 +10,10 @@ from muntin.agents import replay_orders
 from muntin.agents.companion import Companion
 from muntin.embedded.entities import erase
 from muntin.errors import StateError
+from muntin.frames import bytes_frame
 from muntin.serving import metrics
 from muntin.topics.cluster import patiently
-from muntin.topics.envelope import DamagedError, bytes_frame
+from muntin.topics.envelope import DamagedError
 from muntin.topics.history import erasures
 from muntin.topics.history.erasures import Erased
 from muntin.topics.history.messages import Confirm, Install, Order, Past, read_message

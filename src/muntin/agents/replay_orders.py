@@ -11,6 +11,7 @@ import polars as pl
 
 from muntin.columns import TIME
 from muntin.errors import MuntinError
+from muntin.frames import bytes_frame
 from muntin.replay.shelf import Shelf
 from muntin.replay.sweeps import Sweeps
 from muntin.serving import metrics
@@ -18,7 +19,7 @@ from muntin.state.engine import Engine
 from muntin.state.keys import Keys
 from muntin.state.spec import StateSpec
 from muntin.topics.cluster import Sender
-from muntin.topics.envelope import bytes_frame, seal
+from muntin.topics.envelope import seal
 from muntin.topics.history.channel import new_id
 from muntin.topics.history.messages import (
     Entities,

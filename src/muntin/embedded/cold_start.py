@@ -25,7 +25,7 @@ from muntin.inputs.values import format_instant
 from muntin.logic.runner import stop
 from muntin.planner import Pipeline, Plan, build
 from muntin.progress import Task
-from muntin.replay.buckets import Buckets
+from muntin.replay.buckets import CUTS, Buckets
 from muntin.replay.emitting import Spool
 from muntin.replay.history import Batches, Extent, History, Instant, Period, joined_by, open_rejects, sources_of
 from muntin.replay.shelf import Shelf
@@ -84,7 +84,7 @@ class _Replay:
         self.timers, self.spool = timers, Spool(self.plan, shelf, history.lookup)
         # Runs that agree on all that goes into this cut the same parts, so one may take up where the other stopped.
         self.job = hashlib.sha256(
-            msgspec.msgpack.encode([pl.__version__, memory, replace, self.stored, *self.plan.states])
+            msgspec.msgpack.encode([pl.__version__, CUTS, memory, replace, self.stored, *self.plan.states])
         )
 
     def run(self) -> Replayed:

@@ -244,7 +244,7 @@ def overflow_warning(feature: str) -> str:
 def feature_names(features: Sequence[str] | None) -> tuple[str, ...] | None:
     if features is None:
         return None
-    names = tuple(features)
+    names = tuple(features) if isinstance(features, Iterable) else (features,)
     if isinstance(features, str) or not all(issubclass(kind, str) for kind in set(map(type, names))):
         raise InputError('features must be a list of names, such as ["spend_1h"]')
     return names

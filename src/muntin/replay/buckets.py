@@ -1,10 +1,9 @@
 """Cut more rows than memory holds into pieces that it does hold: by key, and where one key is too big, by time."""
 
-from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +11,19 @@ import polars as pl
 
 from muntin.columns import TIME
 from muntin.replay.shelf import Item, Shelf, size_of
+from muntin.state.keys import in_order
 from muntin.state.spec import StateSpec
+from muntin.state.threads import in_parallel
+from muntin.state.words.jit import zeros
 
 BUCKETS = 128
-_SLOT = "__slot"
+CUTS = 2
+"""Changes whenever the same rows may come out in other pieces, so that no job is resumed across the change."""
 _TIMES_SAMPLED = 256
 _BUFFER = 128 << 20
-"""Once rows go to disk anyway, holding or cutting more than this at a time saves nothing."""
+"""Once rows go to disk anyway, holding more than this saves nothing."""
+_GROUP = 32 << 20
+"""About how much one thread cuts at a time."""
 
 Kind = int | None
 
@@ -102,8 +107,7 @@ class Buckets:
         slices: dict[int, Piece] = defaultdict(lambda: Piece(piece.spec, {}))
         for kind, items in piece.items.items():
             for frame in map(self._shelf.get, items):
-                slots = pl.Series(np.searchsorted(starts, frame[TIME].to_numpy(), "right") - 1)
-                self._file(frame, slots, kind, slices)
+                self._file(self._cut(frame, np.searchsorted(starts, frame[TIME].to_numpy(), "right") - 1), kind, slices)
         return [Slice(int(starts[number]), slices[number]) for number in sorted(slices)]
 
     def _sample_times(self, item: Item) -> np.ndarray:
@@ -115,19 +119,43 @@ class Buckets:
         self._held_bytes -= piece.size
         spec = piece.spec
         buckets = self._spilled.setdefault(state, defaultdict(lambda: Piece(spec, {})))
-        keys = list(spec.key_columns)
-        # Polars' hash is enough, as no bucket outlives the process. It is also unrelated to the fleet's partitions.
-        slots = pl.struct(keys).hash() % BUCKETS if keys else pl.lit(0)
-        for kind, items in piece.items.items():
-            while items:
-                count = max(1, bisect(list(accumulate(item.size for item in items)), _BUFFER))
-                self._file(self._shelf.join(items[:count]), slots, kind, buckets)
-                del items[:count]
 
-    def _file(self, frame: pl.DataFrame, slots: pl.Expr | pl.Series, kind: Kind, into: dict[int, Piece]) -> None:
-        parts = frame.with_columns(slots.alias(_SLOT)).partition_by(_SLOT, include_key=False, as_dict=True)
-        for (slot,), part in parts.items():
-            into[slot].items.setdefault(kind, []).append(self._grown(self._shelf.put(part), kind))
+        def cut(items: list[Item]) -> list[tuple[int, Item]]:
+            frame = self._shelf.join(items)
+            items.clear()
+            return self._cut(frame, _buckets_of([frame[name] for name in spec.key_columns], frame.height))
+
+        for kind, items in piece.items.items():
+            self._file(chain.from_iterable(in_parallel(cut, _in_groups(items))), kind, buckets)
+
+    def _cut(self, frame: pl.DataFrame, slots: np.ndarray) -> list[tuple[int, Item]]:
+        """The rows of each slot, put on the shelf."""
+        order, bounds = in_order(slots, int(slots.max()) + 1, zeros(len(slots)))
+        rows, places = frame.rechunk()[order.astype(np.uint32)], enumerate(pairwise(bounds.tolist()))
+        return [(slot, self._shelf.put(rows[start:end])) for slot, (start, end) in places if start < end]
+
+    def _file(self, parts: Iterable[tuple[int, Item]], kind: Kind, into: dict[int, Piece]) -> None:
+        for slot, item in parts:
+            into[slot].items.setdefault(kind, []).append(self._grown(item, kind))
 
     def _grown(self, item: Item, kind: Kind) -> Item:
         return item._replace(size=item.size + item.rows * self._growth.get(kind, 0))
+
+
+def _in_groups(items: list[Item]) -> list[list[Item]]:
+    """It empties `items`, so that each group's rows can be freed once they are on disk."""
+    groups, size = [list[Item]()], 0
+    for item in items:
+        if size and size + item.size > _GROUP:
+            groups.append([])
+            size = 0
+        groups[-1].append(item)
+        size += item.size
+    items.clear()
+    return groups
+
+
+def _buckets_of(keys: list[pl.Series], height: int) -> np.ndarray:
+    """Polars' hash is enough, as no bucket outlives the process. It is also unrelated to the fleet's partitions."""
+    hashes = (column.hash(seed).to_numpy() for seed, column in enumerate(keys))
+    return sum(hashes, np.zeros(height, np.uint64)).view(np.int64) & BUCKETS - 1

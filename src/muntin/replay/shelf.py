@@ -1,12 +1,13 @@
 """Frames set aside for later: in memory while they fit a budget, and on disk after that."""
 
-import io
 import os
 import tempfile
 import threading
 from typing import IO, NamedTuple, Self
 
 import polars as pl
+
+from muntin.frames import bytes_frame, frame_bytes
 
 _VIEW_BYTES = 16
 
@@ -45,13 +46,12 @@ class Shelf:
             if size <= self._room:
                 self._room -= size
                 return Item(frame.height, size, frame)
-        encoded = io.BytesIO()
-        frame.write_ipc_stream(encoded, compression="lz4")
+        encoded = frame_bytes(frame, compressed=False)  # lz4 would cost more than the disk does
         with self._lock:
             self._file = self._file or tempfile.TemporaryFile(prefix="muntin-")  # noqa: SIM115
             start = self._file.tell()
             try:
-                length = self._file.write(encoded.getbuffer())
+                length = self._file.write(encoded)
                 self._file.flush()
             except OSError as error:
                 where = tempfile.gettempdir()
@@ -63,7 +63,7 @@ class Shelf:
             return item.place
         assert self._file
         start, length = item.place
-        return pl.read_ipc_stream(os.pread(self._file.fileno(), length, start))
+        return bytes_frame(os.pread(self._file.fileno(), length, start))
 
     def join(self, items: list[Item]) -> pl.DataFrame:
         return pl.concat([self.get(item) for item in items])

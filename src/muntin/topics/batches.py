@@ -14,11 +14,12 @@ from msgspec import Struct
 
 from muntin.columns import TIME
 from muntin.errors import MuntinError
+from muntin.frames import bytes_frame
 from muntin.state.engine.shards import scatter
 from muntin.state.keys import Keys, in_order
 from muntin.state.spec import StateSpec
 from muntin.state.words.jit import zeros
-from muntin.topics.envelope import bytes_frame, unseal
+from muntin.topics.envelope import unseal
 
 ORIGIN = "__origin"
 """The column that says which message a row came from: its partition above its offset, in one Int64."""

@@ -1,12 +1,10 @@
 """The wrapping of every internal message: a magic number, a format version, a checksum, then MessagePack."""
 
-import io
 import struct
 import zlib
 from typing import TypeVar
 
 import msgspec
-import polars as pl
 
 from muntin.errors import MuntinError
 
@@ -40,13 +38,3 @@ def unseal(data: bytes | None, kind: type[T]) -> T:
         return msgspec.msgpack.decode(body, type=kind)
     except msgspec.DecodeError as error:
         raise DamagedError(f"the message is not of the kind that its topic holds: {error}") from error
-
-
-def frame_bytes(frame: pl.DataFrame, *, compressed: bool = True) -> bytes:
-    buffer = io.BytesIO()
-    frame.write_ipc_stream(buffer, compression="lz4" if compressed else "uncompressed")
-    return buffer.getvalue()
-
-
-def bytes_frame(data: bytes) -> pl.DataFrame:
-    return pl.read_ipc_stream(data)

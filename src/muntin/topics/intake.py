@@ -17,13 +17,14 @@ import numpy as np
 
 from muntin.columns import TIME
 from muntin.errors import UnavailableError
+from muntin.frames import frame_bytes
 from muntin.serving import metrics
 from muntin.state.layout import lane_ids
 from muntin.topics import resending
 from muntin.topics.batches import OFFSET_BITS, Batch, Cover, Rewind, split
 from muntin.topics.bookmarks import Bookmarks
 from muntin.topics.cluster import Cluster, LostInputError, Sender, patiently
-from muntin.topics.envelope import frame_bytes, seal
+from muntin.topics.envelope import seal
 from muntin.topics.follower import LINGER, Follower
 from muntin.topics.generations import Generation, pool_specs
 from muntin.topics.logic_state import Progress

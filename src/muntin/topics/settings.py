@@ -59,6 +59,10 @@ class Broker:
         self.tls_context()
 
     @property
+    def addresses(self) -> list[str]:
+        return [server.strip() for server in self.servers.split(",")]
+
+    @property
     def uses_tls(self) -> bool:
         return self.security_protocol.endswith("SSL")
 
@@ -81,7 +85,7 @@ class Broker:
 
     def aiokafka_options(self) -> dict[str, Any]:
         return {
-            "bootstrap_servers": [server.strip() for server in self.servers.split(",")],
+            "bootstrap_servers": self.addresses,
             "client_id": "muntin",
             "security_protocol": self.security_protocol,
             "ssl_context": self.tls_context(),

@@ -12,13 +12,14 @@ from confluent_kafka import TopicPartition
 
 from muntin.columns import TIME
 from muntin.errors import MuntinError, UnavailableError
+from muntin.frames import bytes_frame
 from muntin.progress import Task
 from muntin.replay.shelf import Item, Shelf
 from muntin.state.keys import Keys, in_order
 from muntin.state.spec import StateSpec
 from muntin.topics.batches import split
 from muntin.topics.cluster import Cluster, Sender, take
-from muntin.topics.envelope import bytes_frame, seal, unseal
+from muntin.topics.envelope import seal, unseal
 from muntin.topics.generations import Generation
 from muntin.topics.groups import has_members
 from muntin.topics.history.messages import RESULTS_CONFIG, Confirm, Message, Order, Reply, results_topic

@@ -11,6 +11,7 @@ from muntin.columns import TIME
 from muntin.embedded.entities import states_of
 from muntin.errors import StateError, UnavailableError
 from muntin.features.measures import Measure
+from muntin.frames import bytes_frame
 from muntin.planner import Plan
 from muntin.replay.shelf import Shelf
 from muntin.replay.sweeps import ROW
@@ -19,7 +20,6 @@ from muntin.state.keys import Keys
 from muntin.state.results import Column
 from muntin.topics.batches import split
 from muntin.topics.cluster import Cluster
-from muntin.topics.envelope import bytes_frame
 from muntin.topics.generations import Generation, Registry, no_history
 from muntin.topics.history import erasures
 from muntin.topics.history.channel import Channel, Place, has_workers

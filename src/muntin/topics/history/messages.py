@@ -11,12 +11,13 @@ import polars as pl
 from msgspec import Struct
 
 from muntin.features.measures import Measure
+from muntin.frames import frame_bytes
 from muntin.planner.reads import Reading
 from muntin.replay.shelf import size_of
 from muntin.replay.sweeps import ROW
 from muntin.state.results import Column
 from muntin.state.spec import StateSpec
-from muntin.topics.envelope import frame_bytes, unseal
+from muntin.topics.envelope import unseal
 
 RESULTS_CONFIG = {"cleanup.policy": "delete", "retention.ms": str(86_400_000), "segment.ms": str(3_600_000)}
 
