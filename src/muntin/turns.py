@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-_PATIENCE = 0.25
-"""Seconds after which a thread goes on without its turn, so that one that is stuck holds up no other for long."""
+_STUCK, _PATIENCE = 1.0, 0.25
+"""Once a turn has lasted so many seconds, others wait only so many before they go on without theirs."""
 _GIVEN, _KEPT = 0.02, 0.005
 """Once it has given way for so many seconds, other work goes on for so many, so that no flood of reads stops it."""
 _POLL = 0.002
@@ -32,13 +32,17 @@ _turn = threading.Lock()
 _background: dict[int, _Job] = {}
 _serving: dict[int, threading.Lock] = {}
 """The thread of each event loop that has work, with a lock that it holds until it has none."""
-_keep_until = 0.0
+_keep_until = _stuck_after = 0.0
 
 
 @contextmanager
 def in_turn() -> Iterator[None]:
     """For a batch's decoding or applying. Side by side, they lose more to hand-overs than a second core gains."""
-    taken = _turn.acquire(timeout=_PATIENCE)
+    global _stuck_after
+    while not (taken := _turn.acquire(timeout=_PATIENCE)) and time.monotonic() < _stuck_after:
+        pass
+    if taken:
+        _stuck_after = time.monotonic() + _STUCK
     try:
         yield
     finally:

@@ -74,6 +74,7 @@ def test_no_rows_and_no_features_are_answered(store):
         ([{"user": 2**70}], ["sent_1h"], "row 1, column 'user'"),
         ([{"user": [1]}], ["sent_1h"], "row 1, column 'user'"),
         ([{"user": 1}], [["sent_1h"]], "a list of names"),
+        ([{"user": 1}], 5, "a list of names"),
         ({"user": 1}, None, "a list of dicts"),
         ([{"user": 1}], ["sent_2h"], "did you mean 'sent_1h'"),
     ],

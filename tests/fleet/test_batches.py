@@ -31,6 +31,7 @@ def admit(ledger, message):
 
 def test_each_share_of_a_batch_keeps_its_order_and_carries_no_other_keys():
     rows = support.batch([f"a key too long to be inlined: {n % 500:03}" for n in range(2000)], range(2000))
+    rows = rows.with_columns(listed=pl.concat_list(key_column(0)))
     shares = split(support.spec_of(), rows, 8)
     assert pl.concat(shares.values()).sort(TIME).equals(rows)
     for share in shares.values():

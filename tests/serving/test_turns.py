@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from muntin import turns
 from muntin.serving.server import run_ahead
@@ -40,6 +40,25 @@ def test_a_thread_that_is_stuck_in_its_turn_does_not_stop_the_others():
 
     with ThreadPoolExecutor(1) as pool, turns.in_turn():
         assert pool.submit(work).result(120) == "done"
+
+
+def in_the_background():
+    with turns.in_background():
+        return len([turns.give_way() for _ in range(1000)])
+
+
+def test_background_work_waits_for_a_batch(monkeypatch):
+    monkeypatch.setattr(turns, "_PATIENCE", 600)
+    with ThreadPoolExecutor(1) as pool:
+        with turns.in_turn():
+            work = pool.submit(in_the_background)
+            assert not wait([work], 0.2).done
+        assert work.result(120) == 1000
+
+
+def test_batches_that_never_end_do_not_stop_background_work():
+    with ThreadPoolExecutor(1) as pool, turns.in_turn():
+        assert pool.submit(in_the_background).result(120) == 1000
 
 
 async def woken():

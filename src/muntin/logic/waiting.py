@@ -1,19 +1,12 @@
 """Rows that wait for the watermark, in sorted chunks."""
 
-import io
-
 import polars as pl
 
 from muntin.columns import TIME
+from muntin.frames import bytes_frame, frame_bytes
 from muntin.logic.records import Records
 
 _CHUNK_BYTES = 1 << 20
-
-
-def _encode(chunk: pl.DataFrame) -> bytes:
-    buffer = io.BytesIO()
-    chunk.write_ipc_stream(buffer, compression="lz4")
-    return buffer.getvalue()
 
 
 def _before(chunk: pl.DataFrame, time: int) -> int:
@@ -24,7 +17,7 @@ class Waiting:
     """A chunk is saved once and deleted when its last row has passed, so the rows before `start` may linger in it."""
 
     def __init__(self, records: Records, name: str, start: int) -> None:
-        self._chunks = records.table(f"{name}/waiting", _encode, pl.read_ipc_stream)
+        self._chunks = records.table(f"{name}/waiting", frame_bytes, bytes_frame)
         self._number = max(map(int, self._chunks.items), default=0)
         self._start = start
 
