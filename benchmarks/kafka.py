@@ -27,7 +27,7 @@ IN_PYTHON = {"quix": ("Quix Streams", 400_000, 5000), "faust": ("plain Faust tab
 
 
 def measure(run: Run) -> Iterator[Row]:
-    frame = payments.events(run.size(30_000_000, 50_000))
+    frame = payments.events(run.size(45_000_000, 50_000))
     with kafka.broker(run) as address:
         one, _, _ = workers(1, address, run.scratch / "one", *split(frame))
         two, stored, merges = workers(2, address, run.scratch / "two", *split(frame))

@@ -1,8 +1,15 @@
-"""Frames as bytes: Arrow IPC."""
+"""Frames as bytes: how many they take, and Arrow IPC."""
 
 import io
 
 import polars as pl
+
+_VIEW_BYTES = 16
+
+
+def size_of(frame: pl.DataFrame) -> int:
+    """A frame's bytes. Polars' own estimate leaves out the view that it keeps of each string."""
+    return int(frame.estimated_size()) + _VIEW_BYTES * frame.height * frame.dtypes.count(pl.String())
 
 
 def frame_bytes(frame: pl.DataFrame, *, compressed: bool = True) -> bytes:

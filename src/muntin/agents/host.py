@@ -18,7 +18,7 @@ from muntin.errors import StateError
 from muntin.logic.emitted import emitted_by
 from muntin.serving import metrics
 from muntin.state.engine import Engine, PageCache
-from muntin.topics.batches import Batch, Rewind
+from muntin.topics.batches import Batch, Rewind, size_of_all
 from muntin.topics.cluster import Cluster, patiently
 from muntin.topics.generations import Generation, pool_sources
 from muntin.topics.intake import Intake
@@ -118,7 +118,7 @@ class Host:
             return False
         while self.is_crowded(owned):
             time.sleep(0.005)
-        owned.inbox.put(batch, sum(map(len, batch.frames.values())))
+        owned.inbox.put(batch, size_of_all(batch.frames))
         return True
 
     def rewind(self, request: Rewind) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 
 from muntin.columns import TIME
-from muntin.replay.shelf import Item, Shelf, size_of
+from muntin.frames import size_of
+from muntin.replay.shelf import Item, Shelf
 from muntin.state.keys import in_order
 from muntin.state.spec import StateSpec
 from muntin.state.threads import in_parallel

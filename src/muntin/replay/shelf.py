@@ -7,14 +7,7 @@ from typing import IO, NamedTuple, Self
 
 import polars as pl
 
-from muntin.frames import bytes_frame, frame_bytes
-
-_VIEW_BYTES = 16
-
-
-def size_of(frame: pl.DataFrame) -> int:
-    """A frame's bytes. Polars' own estimate leaves out the view that it keeps of each string."""
-    return int(frame.estimated_size()) + _VIEW_BYTES * frame.height * frame.dtypes.count(pl.String())
+from muntin.frames import bytes_frame, frame_bytes, size_of
 
 
 class Item(NamedTuple):

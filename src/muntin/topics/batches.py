@@ -5,21 +5,23 @@ destination stopped. A partition keeps a mark per source partition with its stat
 and takes nothing that starts beyond it.
 """
 
+from collections.abc import Mapping
 from itertools import pairwise
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 from msgspec import Struct
+from msgspec.structs import replace
 
 from muntin.columns import TIME
 from muntin.errors import MuntinError
-from muntin.frames import bytes_frame
+from muntin.frames import bytes_frame, frame_bytes, size_of
 from muntin.state.engine.shards import scatter
 from muntin.state.keys import Keys, in_order
 from muntin.state.spec import StateSpec
 from muntin.state.words.jit import zeros
-from muntin.topics.envelope import unseal
+from muntin.topics.envelope import seal, unseal
 
 ORIGIN = "__origin"
 """The column that says which message a row came from: its partition above its offset, in one Int64."""
@@ -46,11 +48,28 @@ class Batch(Struct, frozen=True, tag=True):
     identity: str
     """The source topic's id, since offsets mean nothing in another topic of the same name."""
     covers: list[Cover]
-    frames: dict[str, bytes] = {}
+    frames: dict[str, Any] = {}
+    """Each state's rows: as bytes, or as a frame while they have not left their process."""
     newest: dict[str, int] = {}
     """Each state's newest event, whatever its destination, so that idle partitions expire too."""
     fed: tuple[int, ...] = ()
     """What the sender's declaration feeds, which in a rolling deploy may not be what the receiver stores."""
+
+    def message(self) -> bytes:
+        return seal(replace(self, frames={state: _as_bytes(rows) for state, rows in self.frames.items()}))
+
+
+def sendable(rows: pl.DataFrame) -> pl.DataFrame | bytes:
+    """Rows in a form whose size as a message is known, which that of lists is not until they are bytes."""
+    return _as_bytes(rows) if any(dtype.is_nested() for dtype in rows.dtypes) else rows
+
+
+def size_of_all(frames: Mapping[str, pl.DataFrame | bytes]) -> int:
+    return sum(len(rows) if isinstance(rows, bytes) else size_of(rows) for rows in frames.values())
+
+
+def _as_bytes(rows: pl.DataFrame | bytes) -> bytes:
+    return rows if isinstance(rows, bytes) else frame_bytes(rows, compressed=False)
 
 
 class Rewind(Struct, frozen=True, tag=True):
@@ -107,7 +126,7 @@ class Ledger(Struct):
             marks[cover.partition] = max(mark, cover.stop)
         if not news:
             return None, gaps
-        frames = {state: bytes_frame(data) for state, data in batch.frames.items()}
+        frames = {state: bytes_frame(it) if isinstance(it, bytes) else it for state, it in batch.frames.items()}
         if refused:
             unwanted = pl.any_horizontal(pl.col(ORIGIN).is_between(*span, closed="left") for span in refused)
             frames = {state: frame.filter(~unwanted) for state, frame in frames.items()}

@@ -35,7 +35,6 @@ _TOPICS = {
     "changelog": {
         "cleanup.policy": "compact",
         "segment.bytes": str(64 << 20),
-        "min.cleanable.dirty.ratio": "0.3",
         "max.compaction.lag.ms": str(_DAY_MS),
         "delete.retention.ms": str(TOMBSTONES_KEPT_MS),
     },

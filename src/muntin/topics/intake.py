@@ -17,14 +17,12 @@ import numpy as np
 
 from muntin.columns import TIME
 from muntin.errors import UnavailableError
-from muntin.frames import frame_bytes
 from muntin.serving import metrics
 from muntin.state.layout import lane_ids
 from muntin.topics import resending
-from muntin.topics.batches import OFFSET_BITS, Batch, Cover, Rewind, split
+from muntin.topics.batches import OFFSET_BITS, Batch, Cover, Rewind, sendable, size_of_all, split
 from muntin.topics.bookmarks import Bookmarks
 from muntin.topics.cluster import Cluster, LostInputError, Sender, patiently
-from muntin.topics.envelope import seal
 from muntin.topics.follower import LINGER, Follower
 from muntin.topics.generations import Generation, pool_specs
 from muntin.topics.logic_state import Progress
@@ -139,13 +137,13 @@ class Intake:
 
     def _send(self, taken: Taken, stops: dict[int, int], to_all: bool) -> None:
         """Send what `taken` gives, which is all that the source holds up to `stops`."""
-        frames: dict[int, dict[str, bytes]] = {}
+        frames: dict[int, dict[str, Any]] = {}
         if taken:
             cutover = self._generation.cutovers.get(self._source)
             with in_turn():
                 converted = convert(self._plan, self._source, taken, self._lookup, cutover, self._repeats)
                 frames = self._shuffle(converted)
-            if any(sum(map(len, each.values())) > LARGEST_MESSAGE * 0.9 for each in frames.values()):
+            if any(size_of_all(each) > LARGEST_MESSAGE * 0.9 for each in frames.values()):
                 return self._send_in_halves(taken, stops, to_all)
             account(self._sender, self._plan.name, self._source, converted)
         for destination in range(self._generation.partitions) if to_all and stops else frames:
@@ -166,18 +164,18 @@ class Intake:
         )
         return self._send(later, stops, to_all)
 
-    def _shuffle(self, converted: Converted) -> dict[int, dict[str, bytes]]:
-        frames: dict[int, dict[str, bytes]] = {}
+    def _shuffle(self, converted: Converted) -> dict[int, dict[str, Any]]:
+        frames: dict[int, dict[str, Any]] = {}
         for state, batch in converted.flowed.batches.items():
             if state in self._specs and batch.height:
                 newest = batch[TIME].to_numpy().max().item()
                 self._newest[state] = max(newest, self._newest.get(state, newest))
                 spread = self._generation.partitions, self._generation.shards.get(state, 1)
                 for destination, rows in split(self._specs[state], batch, *spread).items():
-                    frames.setdefault(destination, {})[state] = frame_bytes(rows, compressed=False)
+                    frames.setdefault(destination, {})[state] = sendable(rows)
         return frames
 
-    def _deliver(self, destination: int, frames: dict[str, bytes], stops: dict[int, int]) -> None:
+    def _deliver(self, destination: int, frames: dict[str, Any], stops: dict[int, int]) -> None:
         covers = []
         for partition, stop in stops.items():
             chain = self._chains[partition]
@@ -185,7 +183,9 @@ class Intake:
             chain[destination] = stop
         batch = Batch(self._source, self._identity, covers, frames, dict(self._newest), self._fed)
         if not (self._hands_over() and self._home.hand_over(destination, batch)):
-            self._sender.send(self._generation.topic("batches", self._home.pool), seal(batch), partition=destination)
+            self._sender.send(
+                self._generation.topic("batches", self._home.pool), batch.message(), partition=destination
+            )
 
     def _hands_over(self) -> bool:
         """Rows that skip the batch topic must be read from the source again if their partition moves before it has

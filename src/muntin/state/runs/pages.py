@@ -57,7 +57,7 @@ def paginate(table: Table, family: Family, first_page: int) -> Pages:
 
 def _tiers(items: Ragged, bounds: Ints, family: Family, page: int) -> tuple[list[Ragged], Ragged]:
     """The pages of some busy entities, and for each the nodes that are left for its directory entry."""
-    pages, roots, finished = [], [], []
+    pages, roots, finished = [], list[Ragged](), []
     entities, summaries = np.arange(len(bounds) - 1), items
     last, cost = item.times_of(items), items.sizes  # an item's cost is the words read to cover it
     while len(entities):

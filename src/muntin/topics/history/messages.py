@@ -11,9 +11,8 @@ import polars as pl
 from msgspec import Struct
 
 from muntin.features.measures import Measure
-from muntin.frames import frame_bytes
+from muntin.frames import frame_bytes, size_of
 from muntin.planner.reads import Reading
-from muntin.replay.shelf import size_of
 from muntin.replay.sweeps import ROW
 from muntin.state.results import Column
 from muntin.state.spec import StateSpec
