@@ -19,13 +19,14 @@ _GIVEN, _KEPT = 0.02, 0.005
 _POLL = 0.002
 """The least seconds between a busy loop's looks at its sockets, each of which lets the GIL go."""
 _SLOWEST = 4
-"""Work in the background gives way to batches only while it has taken less than this many times its own time."""
+"""Giving way to batches makes work in the background at most this many times slower."""
 
 
 @dataclass
 class _Job:
-    began: float
-    waited: float = 0.0
+    credit: float
+    """Seconds for which it may still wait. It earns them by working."""
+    since: float
 
 
 _turn = threading.Lock()
@@ -53,7 +54,7 @@ def in_turn() -> Iterator[None]:
 @contextmanager
 def in_background() -> Iterator[None]:
     """For work that no event waits for."""
-    _background[threading.get_ident()] = _Job(time.monotonic())
+    _background[threading.get_ident()] = _Job(_PATIENCE, time.monotonic())
     try:
         yield
     finally:
@@ -65,10 +66,11 @@ def give_way() -> None:
     global _keep_until
     if _background and _turn.locked() and (job := _background.get(threading.get_ident())):
         now = time.monotonic()
-        credit = _PATIENCE + (_SLOWEST - 1) * (now - job.began) - _SLOWEST * job.waited
-        if credit > 0 and _turn.acquire(timeout=min(credit, _PATIENCE)):
+        credit = min(job.credit + (_SLOWEST - 1) * (now - job.since), _PATIENCE)
+        if credit > 0 and _turn.acquire(timeout=credit):
             _turn.release()
-        job.waited += time.monotonic() - now
+        job.since = time.monotonic()
+        job.credit = credit - (job.since - now)
     if _serving and threading.get_ident() not in _serving and time.monotonic() > _keep_until:
         for busy in list(_serving.values()):
             if busy.acquire(timeout=_GIVEN):

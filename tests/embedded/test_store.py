@@ -7,6 +7,7 @@ import pytest
 import muntin as mt
 from muntin.embedded import Store, replay
 from muntin.planner import build
+from muntin.state.keys import Keys
 from muntin.state.storage import MemoryStorage
 from muntin.testing import Harness
 from scripts.local import wait_until
@@ -210,6 +211,36 @@ def test_an_erased_entity_and_its_pairs_are_gone_and_no_replay_brings_them_back(
     replay(paired, tmp_path, {"payments": [*history, history[0] | {"shop": 2}]}, replace=True)
     with mt.open(paired, tmp_path) as store:
         assert store.get([*rows, {"user": "ann", "shop": 2}], at=at) == [*erased, erased[0]]
+
+
+@pytest.mark.parametrize("id_column", [None, "id"])
+def test_an_erasure_reaches_the_pairs_of_a_group_that_is_no_longer_declared(tmp_path, id_column):
+    def on_disk():
+        return any(stored in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+    clicks = mt.Source("clicks", schema={"user": str, "item": int, "id": int}, time="ts", unit="ms", id=id_column)
+    user = clicks.by("user").aggregate(n=mt.count().over("1d"))
+    both = mt.Pipeline("p", [user, clicks.by("user", "item").aggregate(again=mt.count().over("1d"))])
+    stored = Keys.from_rows([("Zq8Wv3Kx",)], ["str"]).rows.words.tobytes()
+    with mt.open(both, tmp_path) as store:
+        store.ingest("clicks", [{"user": "Zq8Wv3Kx", "item": 7, "id": 1, "ts": 1000}])
+    assert on_disk()
+    with mt.open(mt.Pipeline("p", [user]), tmp_path) as store:
+        store.erase({"user": "Zq8Wv3Kx"})
+    assert not on_disk()
+    with pytest.raises(mt.StateError, match="history of again_1d"):
+        mt.open(both, tmp_path)
+
+
+def test_weights_that_add_up_to_infinity_leave_a_top_k_that_can_be_merged(tmp_path):
+    sales = mt.Source("sales", schema={"item": int, "price": float}, time="ts", unit="s")
+    top = mt.top_k("item", k=1, weight="price", error=0.2).over(mt.Lifetime())
+    with mt.open(mt.Pipeline("p", [sales.by().aggregate(top=top)]), tmp_path) as store:
+        store.ingest("sales", [{"item": number % 400, "price": 1e308, "ts": 0} for number in range(800)])
+        for hour in range(1, 4):
+            store.ingest("sales", [{"item": -1, "price": 1.0, "ts": 3600 * hour}])
+            store.engine.compact(fully=True)
+        assert store.get([{}])[0]["top_all"][0]["count"] == float("inf")
 
 
 def test_the_harness_runs_the_engine_on_a_clock_that_the_test_moves():

@@ -39,6 +39,10 @@ def now():
     return time.time_ns() // 1_000_000
 
 
+def as_stored(user):
+    return Keys.from_rows([(user,)], ["str"]).rows.words.tobytes()
+
+
 class Clicks(Fleet):
     def __init__(self, broker, directory):
         super().__init__(broker, directory, DECLARATION)
@@ -61,6 +65,11 @@ class Clicks(Fleet):
             value = message.value() and json.loads(message.value())
             found.setdefault(json.loads(message.key()).get("user"), []).append(value)
         return found
+
+    def in_changelog(self, user):
+        messages = kafka.read_topic(self.broker, f"muntin.{self.name}.g1.changelog")
+        latest = {(each.partition(), each.key()): each.value() or b"" for each in messages}
+        return any(as_stored(user) in value for value in latest.values())
 
     def published(self, user, values, topic="values"):
         self.running[0].until(lambda: self.records(topic).get(user, [False])[-1] == values, f"{user} to be {values}")
@@ -148,17 +157,11 @@ def test_an_erased_user_leaves_state_outputs_disk_and_changelog_and_no_replay_br
 
     def on_disk():
         def look():
-            return [any(stored in path.read_bytes() for path in worker.state.rglob("*") if path.is_file())]
+            return [any(as_stored(name) in path.read_bytes() for path in worker.state.rglob("*") if path.is_file())]
 
         return worker.until(look, "a look during which no file is deleted")[0]
 
-    def in_changelog():
-        messages = kafka.read_topic(fleet.broker, f"muntin.{fleet.name}.g1.changelog")
-        latest = {(each.partition(), each.key()): each.value() or b"" for each in messages}
-        return any(stored in value for value in latest.values())
-
     name = "Zq8Wv3Kx"
-    stored = Keys.from_rows([(name,)], ["str"]).rows.words.tobytes()
     fleet.click((name, 7, 0), (name, 8, 2 * HOUR), ("kept", 7, 2 * HOUR))
     fleet.session_timeout = PATIENT
     worker = fleet.start()
@@ -169,10 +172,10 @@ def test_an_erased_user_leaves_state_outputs_disk_and_changelog_and_no_replay_br
     assert export() == [*shared, *theirs, *({"user": name, "item": item, "again_1d": 1} for item in (7, 8)), *kept]
     worker.stop()
     worker = fleet.start(state=worker.state).ready()
-    assert (on_disk(), in_changelog()) == (True, True)
+    assert (on_disk(), fleet.in_changelog(name)) == (True, True)
 
     assert "Erased" in muntin("erase", fleet.file, f"user={name}", "--broker", fleet.broker)
-    assert (on_disk(), in_changelog()) == (False, False)
+    assert (on_disk(), fleet.in_changelog(name)) == (False, False)
     fleet.published(name, None)
     fleet.click((name, 9, HOUR))
     fleet.settle()
@@ -195,3 +198,15 @@ def test_an_erased_user_leaves_state_outputs_disk_and_changelog_and_no_replay_br
     assert "until a worker starts" in muntin("erase", fleet.file, "user=kept", "--broker", fleet.broker)
     fleet.start(state=worker.state)
     assert fleet.get([{"user": "kept", "item": 7}], ["clicks_1d", "again_1d"]) == [{"clicks_1d": 0, "again_1d": 0}]
+
+
+def test_an_erasure_reaches_the_pairs_of_a_group_that_is_no_longer_declared(fleet, muntin):
+    fleet.click(("Zq8Wv3Kx", 7, 0))
+    worker = fleet.start()
+    fleet.published("Zq8Wv3Kx", values(1, 1, 7))
+    worker.stop()
+    fewer = fleet.declare(DECLARATION.replace("[user, pair,", "[user,"))
+    fleet.start(file=fewer, state=worker.state).ready()
+    assert fleet.in_changelog("Zq8Wv3Kx")
+    assert "Erased" in muntin("erase", fewer, "user=Zq8Wv3Kx", "--broker", fleet.broker)
+    assert not fleet.in_changelog("Zq8Wv3Kx")

@@ -123,6 +123,7 @@ class ReplayAgent(Companion):
         recorded = patiently(lambda: erasures.recorded(partition.cluster, partition.plan.name))
         self._erased = {spec.id: Erased(spec, recorded) for spec in partition.specs}
         if (pending := recorded[partition.notes.setdefault(ERASED, len(recorded)) :]) and not self.blocked():
+            partition.engine.drop_unused()  # Removed features may hold an entity under keys that are not declared.
             for erasure in pending:
                 if specs := [spec for spec in partition.specs if erasure.parts(spec)]:
                     erase(specs, partition.engine, erasure.entity, erasure.until)

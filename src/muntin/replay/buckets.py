@@ -23,8 +23,8 @@ CUTS = 2
 _TIMES_SAMPLED = 256
 _BUFFER = 128 << 20
 """Once rows go to disk anyway, holding more than this saves nothing."""
-_GROUP = 32 << 20
-"""About how much one thread cuts at a time."""
+_GROUP, _GROUPS_AT_ONCE = 32 << 20, 4
+"""About how much one thread cuts at a time, and on how many threads at most: each holds a few copies."""
 
 Kind = int | None
 
@@ -127,7 +127,7 @@ class Buckets:
             return self._cut(frame, _buckets_of([frame[name] for name in spec.key_columns], frame.height))
 
         for kind, items in piece.items.items():
-            self._file(chain.from_iterable(in_parallel(cut, _in_groups(items))), kind, buckets)
+            self._file(chain.from_iterable(in_parallel(cut, _in_groups(items), _GROUPS_AT_ONCE)), kind, buckets)
 
     def _cut(self, frame: pl.DataFrame, slots: np.ndarray) -> list[tuple[int, Item]]:
         """The rows of each slot, put on the shelf."""

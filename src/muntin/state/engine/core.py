@@ -16,7 +16,6 @@ from muntin.state.engine import shards, snapshots, upkeep
 from muntin.state.engine.ingest import Arrivals
 from muntin.state.engine.loads import Load
 from muntin.state.engine.shelves import Shelf, Stored, crowded
-from muntin.state.engine.stock import Stock
 from muntin.state.engine.vault import Vault
 from muntin.state.items import FAR
 from muntin.state.keys import Keys
@@ -163,9 +162,11 @@ class Engine:
         return Load(self._vault, self._specs, self._clock, self._seen, job, only_missing)
 
     def drop_unused(self) -> None:
-        """Delete the series that are retired."""
+        """Delete the series that are retired, and all that is kept or staged for a state that is not declared."""
         with self._vault.merging:
-            self._vault.commit(restock=Stock.without_unused)
+            if (staged := self._vault.now.staged) and any(it.state not in self._specs for it in staged.stock.shelves):
+                staged = None
+            self._vault.commit(restock=lambda stock: stock.without_unused(self._specs), staged=staged)
 
     def erase(self, names: Sequence[str], keys: Keys, until: int) -> None:
         """Remove entities from every state with these key names, for good: their events up to `until` stay out."""

@@ -73,8 +73,8 @@ class Stock:
         kept = [tuple(run for run in held if run and run not in old) for held in both]
         return self.holding([replace(shelf, saved=kept[0], unsaved=kept[1])])
 
-    def without_unused(self) -> "Stock":
-        return Stock(tuple(shelf for shelf in self.shelves if not shelf.series.unused), self.progress)
+    def without_unused(self, specs: Specs) -> "Stock":
+        return Stock(tuple(it for it in self.shelves if it.state in specs and not it.series.unused), self.progress)
 
     def new_shelves(self, specs: Specs) -> list[Shelf]:
         """Empty shelves for the declared measures that this stock cannot answer, and for remembering ids."""

@@ -44,6 +44,7 @@ class Tally:
             credit = seen.view(np.float64).copy()
         else:
             credit = cells.reduce(cells.ADD, windows.slots, credits, windows.size, before)[1].view(np.float64)
+        np.fmin(credit, np.finfo(np.float64).max, out=credit)  # an infinite credit less an infinite toll would be NaN
         keep, counts, size = np.ones(len(slots), np.bool_), np.diff(cuts), self._lane.size
         for pane in np.flatnonzero(counts > size):
             part = slice(cuts[pane], cuts[pane + 1])

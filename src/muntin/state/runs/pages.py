@@ -51,8 +51,8 @@ def paginate(table: Table, family: Family, first_page: int) -> Pages:
     words, listed = empty(room), empty(3 * (len(keys) + 1)).reshape(3, -1)
     entries = keys.hashes, keys.rows.words, keys.rows.offsets, items.words, bodies, roots.words, roots.offsets
     count = _directory(*entries, words, listed)
-    offsets, firsts, weights = listed[0, : count + 1].copy(), listed[1, :count], listed[2, :count]
-    return Pages([*pages, Ragged(words[: offsets[-1]], offsets)], firsts, weights)
+    offsets, firsts, weights = listed[:, : count + 1].copy()
+    return Pages([*pages, Ragged(words[: offsets[-1]], offsets)], firsts[:-1], weights[:-1])
 
 
 def _tiers(items: Ragged, bounds: Ints, family: Family, page: int) -> tuple[list[Ragged], Ragged]:
