@@ -90,6 +90,7 @@ MISTAKES = [
     (lambda: declare(f=mt.top_k("shop", 3, weight="status").over("1h")), "weight= needs a number"),
     (lambda: declare(s=mt.since_last().over(mt.Ahead("1h"))), "measures age"),
     (lambda: mt.Tumbling("1d", tz="Asia/Shangai"), "Asia/Shanghai"),
+    (lambda: mt.count(per=["shop", "status"]), "per= takes one column"),
     (lambda: mt.Session("2d"), "raise limit="),
     (lambda: mt.Source("s", SCHEMA), "time= names the column"),
     (lambda: mt.Source("s s", SCHEMA, time="ts"), "not the name of a Kafka topic"),
@@ -163,3 +164,12 @@ def test_importing_muntin_loads_no_heavy_library():
 
 def test_every_exported_name_exists():
     assert all(callable(getattr(mt, name)) for name in mt.__all__)
+
+
+@pytest.mark.parametrize(
+    ("length", "tz", "warned"),
+    [("6h", "Asia/Kolkata", 1), ("2h", "Europe/London", 1), ("1h", "Asia/Shanghai", 0), ("1d", "Asia/Kolkata", 0)],
+)
+def test_a_zone_that_a_period_would_not_follow_is_pointed_out(caplog, length, tz, warned):
+    mt.Tumbling(length, tz=tz)
+    assert caplog.text.count("only whole days follow") == warned

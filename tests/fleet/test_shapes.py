@@ -5,6 +5,7 @@ import json
 import pytest
 from confluent_kafka import Producer
 
+import muntin as mt
 from muntin import cli
 from muntin.topics.batches import Batch, read_message
 from tests.fleet.payments import DECLARATION, ROWS, SOURCE, START_MS, Payments, expected
@@ -91,7 +92,7 @@ pipeline = mt.Pipeline("{name}", [payments.by("user").aggregate(shares=shares("a
 )
 
 
-def test_an_event_that_a_custom_aggregate_fails_on_stops_a_replay_and_is_a_dead_letter_live(broker, tmp_path, capsys):
+def test_an_event_that_a_custom_aggregate_fails_on_stops_a_file_and_is_set_aside_in_a_topic(broker, tmp_path, capsys):
     with Payments(broker, tmp_path, PICKY) as fleet:
         fleet.pay(100)
         fleet.send("payments", [bad := fleet.events[0] | {"amount": 0}])
@@ -109,6 +110,15 @@ def test_an_event_that_a_custom_aggregate_fails_on_stops_a_replay_and_is_a_dead_
             cli.main(["replay", str(fleet.file), "--broker", broker, "--events", f"payments={history}", "--replace"])
         assert "failed on 0: ZeroDivisionError" in capsys.readouterr().err
         assert fleet.get(ROWS, at=fleet.at) == wanted
+
+        state, rejects = tmp_path / "store", tmp_path / "rejects.jsonl"
+        options = "--events", f"payments=kafka:{fleet.topic('payments')}", "--state", state, "--rejects", rejects
+        with pytest.raises(SystemExit) as ended:
+            cli.main(["replay", str(fleet.file), "--broker", broker, *map(str, options)])
+        assert not ended.value.code
+        assert json.loads(json.loads(rejects.read_text())["record"]) == bad
+        with mt.open(mt.load(fleet.file), state) as store:
+            assert store.get(ROWS, at=fleet.at) == wanted
 
 
 def test_an_isolated_group_has_workers_of_its_own_and_any_worker_answers_for_it(broker, tmp_path):

@@ -76,6 +76,10 @@ def test_posted_events_go_to_the_source_topic_whole_or_not_at_all(broker, tmp_pa
         status, text = worker.call("/v1/events/payments", b"\n".join(lines))
         assert (status, json.loads(text)) == (200, {"events": 5})
         wanted = expected([json.loads(line) for line in lines], fleet.at)
+        large = json.dumps(fleet.make(1)[0] | {"note": "x" * (33 << 15)}).encode()
+        admin.configure(broker, fleet.topic("payments"), {"max.message.bytes": str(1 << 20)})
+        status, text = worker.call("/v1/events/payments", b"\n".join([lines[0], b"", large]))
+        assert (status, "line 3: it is larger than the topic" in text) == (400, True)
         worker.until(lambda: fleet.get(ROWS, at=fleet.at) == wanted, "the posted events")
         assert [message.value() for message in kafka.read_topic(broker, fleet.topic("payments"))] == lines
 

@@ -210,3 +210,22 @@ def test_an_erasure_reaches_the_pairs_of_a_group_that_is_no_longer_declared(flee
     assert fleet.in_changelog("Zq8Wv3Kx")
     assert "Erased" in muntin("erase", fewer, "user=Zq8Wv3Kx", "--broker", fleet.broker)
     assert not fleet.in_changelog("Zq8Wv3Kx")
+
+
+def test_an_erasure_takes_a_row_of_a_dimension_for_good_and_is_no_disagreement(fleet, muntin):
+    def served():
+        return fleet.get([{"user": "ann", "item": 7}], ["title", "again_1d"])[0]
+
+    fleet.click(("ann", 7, HOUR))
+    worker = fleet.start()
+    assert served() == {"title": "lamp", "again_1d": 1}
+    assert "Erased" in muntin("erase", fleet.file, "item=7", "--broker", fleet.broker)
+    assert served() == {"title": None, "again_1d": 0}
+    worker.stop()
+    worker = fleet.start("--served-log", log := fleet.directory / "log", "--served-sample", 1, state=worker.state)
+    assert served() == {"title": None, "again_1d": 0}
+    worker.stop()
+
+    events = [word for name in ("clicks", "items") for word in ("--events", f"{name}=kafka:{fleet.topic(name)}")]
+    said = muntin("verify", fleet.file, *events, "--served-log", log, "--broker", fleet.broker)
+    assert "0 disagree" in said and "values are of erased entities" in said

@@ -10,7 +10,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import psutil
+import pyarrow as pa
 import pytest
 
 import muntin as mt
@@ -66,6 +68,16 @@ def test_events_can_be_sent_as_dicts_or_json_lines(connect, url):
     assert client.ingest("orders", [order(5, "cy") | {"ts": AT.replace(hour=11, minute=59)}, order(4, "cy")]) == 2
     assert client.ingest("orders", wire.to_json(order(3, "cy"))) == 1
     assert client.get([{"user": "cy"}], ["orders_1h"], AT) == [{"orders_1h": 3}]
+
+
+@pytest.mark.parametrize("table", [pl.DataFrame, pd.DataFrame, pa.Table.from_pylist])
+def test_events_and_rows_can_be_tables(connect, url, table):
+    client = connect(url)
+    assert client.ingest("orders", table([order(5, "cy", amount=2.5), order(4, "cy", amount=None)])) == 2
+    wanted = [{"orders_1h": 2, "spend_1h": 2.5}, {"orders_1h": None, "spend_1h": None}]
+    assert client.get(table([{"user": "cy"}, {"user": None}]), ["orders_1h", "spend_1h"], AT) == wanted
+    with pytest.raises(InputError, match=r"a list of dicts or a table, not 'events\.jsonl'"):
+        client.ingest("orders", "events.jsonl")
 
 
 def test_mistakes_raise_the_stores_errors(connect, url):

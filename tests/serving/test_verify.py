@@ -58,6 +58,12 @@ def test_a_faithful_log_passes_and_an_event_that_the_server_lacks_fails(store, t
     assert "spend_1d of {'user': 'ann', 'shop': 1} at 2025-03-01T12:00:00Z: served 130.0, simulated 135.0" in report
 
 
+def test_a_last_line_that_is_cut_short_is_left_out(store, tmp_path, run_verify):
+    serve_rows(store, served.file_sink(log := tmp_path / "served.jsonl"))
+    log.write_bytes(log.read_bytes()[:-20])
+    assert run_verify(EVENTS, "--served-log", log) == (0, "2 rows: 20 values agree, 0 lag, 0 disagree\n")
+
+
 def test_the_log_can_be_a_topic(store, broker, run_verify):
     topic = f"kafka:{unique('served')}"
     serve_rows(store, http_settings("127.0.0.1", 0, topic, 1.0, broker).served_log)

@@ -10,6 +10,7 @@ from functools import partial
 import polars as pl
 
 from muntin.agents.host import Host
+from muntin.embedded.entities import erase
 from muntin.errors import InputError, UnavailableError, nearest
 from muntin.inputs import read_events
 from muntin.serving.backend import Shard
@@ -18,6 +19,7 @@ from muntin.state.storage import RocksStorage
 from muntin.topics.batches import ORIGIN
 from muntin.topics.cluster import Sender, patiently
 from muntin.topics.follower import Follower
+from muntin.topics.history import erasures
 from muntin.topics.intake import HEARTBEAT
 from muntin.topics.records import account, convert
 
@@ -40,11 +42,16 @@ class Dimensions:
         )
         self._writing = threading.Lock()
         self._as_of: dict[str, float] = {}
+        self._erasures: int | None = None
+        self._erased: dict[str, erasures.Erased] = {}
         self.loaded = False
 
     def load(self) -> None:
         """Return once every dimension has all that its file or topic held. Topics are followed from then on."""
         began = time.time()
+        if self.states:
+            self.erase()
+            self._host.lifetime.spawn("dimension erasures", self._follow_erasures)
         for name in self._plan.dimensions:
             if name in self._files:
                 for frame in read_events(
@@ -64,9 +71,31 @@ class Dimensions:
         now = time.time()
         return Shard(self.engine, now - self._as_of.get(self.states[state], now))
 
+    def erase(self) -> None:
+        """Carry out the erasures that are new. Those from before the load only have to keep their rows out."""
+        cluster, specs = self._host.cluster, [self._plan.states[state] for state in self.states]
+        if not specs or patiently(partial(erasures.count, cluster, self._plan.name)) == self._erasures:
+            return
+        recorded = patiently(partial(erasures.recorded, cluster, self._plan.name))
+        with self._writing:
+            if self._erasures is not None and len(recorded) <= self._erasures:
+                return
+            for erasure in recorded[len(recorded) if self._erasures is None else self._erasures :]:
+                if named := [spec for spec in specs if erasure.parts(spec)]:
+                    erase(named, self.engine, erasure.entity, erasure.until)
+            self._erasures, self._erased = len(recorded), {spec.id: erasures.Erased(spec, recorded) for spec in specs}
+
+    def _follow_erasures(self) -> None:
+        """A worker with no partition is asked to confirm nothing, but it serves dimensions too."""
+        while True:
+            time.sleep(1)
+            self.erase()
+
     def _apply(self, batches: Mapping[str, pl.DataFrame]) -> None:
         with self._writing:
-            self.engine.apply(batches)
+            self.engine.apply(
+                {state: it.without(batches[state]) for state, it in self._erased.items() if state in batches}
+            )
             if self.engine.unsaved_bytes > self._host.options.batch_bytes:
                 self.engine.checkpoint(None)
                 while self.engine.compact():

@@ -49,9 +49,9 @@ class Host:
         self._writers: dict[Partition, threading.Thread] = {}
         self._intakes: dict[str, Intake] = {}
 
-    def start(self, dimensions: Engine) -> None:
+    def start(self, dimensions: Engine, erase_dimensions: Callable[[], None]) -> None:
         """Start to take events, once the dimensions that they join are loaded."""
-        self.dimensions = dimensions
+        self.dimensions, self.erase_dimensions = dimensions, erase_dimensions
         sources = pool_sources(self.plan, self.pool)
         for source in sources:
             batch_bytes = self.options.batch_bytes // len(sources)

@@ -62,6 +62,7 @@ class Partition:
         self.specs = pool_specs(self.plan, self.pool)
         self.directory = host.directory / "scratch" / str(number)
         self.memory, self.dimensions = host.options.job_bytes, host.dimensions
+        self.erase_dimensions = host.erase_dimensions
         self.inbox = Inbox()
         self.opened = self.caught_up = self.leaving = False
         self.notes: dict[str, Any] = {}

@@ -65,6 +65,7 @@ class ReplayAgent(Companion):
                 self._install(message)
             case Confirm():
                 self._erase()
+                self.partition.erase_dimensions()
                 failure = str(self._incomplete()) if self.blocked() else ""
                 replay_orders.Attempt(self.partition, message, self.partition.sender).finish(failure)
             case Order():

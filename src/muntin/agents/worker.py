@@ -70,7 +70,7 @@ async def _serve(host: Host, settings: Settings) -> Ending:
 
         def join() -> None:
             dimensions.load()
-            host.start(dimensions.engine)
+            host.start(dimensions.engine, dimensions.erase)
             agents.run()
 
         backend.start(url)

@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from muntin.cli.fleet_jobs import events_of
+from muntin.cli.fleet_jobs import connect, events_of
 from muntin.cli.options import Events, File, Json, Memory, OptionalBroker, event_paths
 from muntin.cli.serve import log_topic
 from muntin.errors import InputError
+from muntin.progress import note
 from muntin.sizes import DEFAULT_MEMORY
 
 if TYPE_CHECKING:
+    from muntin.planner import Plan
     from muntin.serving.verify import Verdict
 
 _SHOWN = 10
@@ -43,11 +45,30 @@ def verify(
         raise InputError("verify reads the history twice, so it cannot come from standard input")
     records = served.parse(record for log in served_log for record in _records(log, broker))
     pipeline = load(file)
-    history = events_of(build(pipeline), paths, broker)
+    history = events_of(plan := build(pipeline), paths, broker)
     verdict = verify.verify(pipeline, history, records, parse_duration(delay), memory)
+    if broker and verdict.disagreements:
+        _excuse_erased(verdict, plan, broker)
     print(wire.to_json(verdict).decode() if json else "\n".join(_report(verdict)))
     if verdict.disagreements:
         raise Exit(1)
+
+
+def _excuse_erased(verdict: "Verdict", plan: "Plan", broker: str) -> None:
+    """The history still has the events of the entities that the fleet has erased."""
+    from muntin.topics.history import erasures
+
+    recorded = erasures.recorded(connect(broker), plan.name)
+    kept = [
+        each
+        for each in verdict.disagreements
+        if not any(
+            erasure.names(plan.states[feature.state], [each.row[column] for column in feature.keys])
+            for feature in plan.request((each.feature,)).features
+            for erasure in recorded
+        )
+    ]
+    verdict.erased, verdict.disagreements = len(verdict.disagreements) - len(kept), kept
 
 
 def _records(log: str, broker: str | None) -> Iterator[tuple[str, bytes]]:
@@ -57,7 +78,11 @@ def _records(log: str, broker: str | None) -> Iterator[tuple[str, bytes]]:
             yield from ((f"{topic}[{each.partition()}]@{each.offset()}", each.value() or b"") for each in messages)
     else:
         with Path(log).open("rb") as lines:
-            yield from ((f"{log}, line {number},", line) for number, line in enumerate(lines, 1) if line.strip())
+            for number, line in enumerate(lines, 1):
+                if number > 1 and not line.endswith((b"\n", b"}}")):
+                    note(f"the last line of {log} is cut short, and is left out")
+                elif line.strip():
+                    yield f"{log}, line {number},", line
 
 
 def _report(verdict: "Verdict") -> Iterator[str]:
@@ -67,6 +92,8 @@ def _report(verdict: "Verdict") -> Iterator[str]:
     yield f"{verdict.rows:,} rows: {verdict.equal:,} values agree, {verdict.lagging:,} lag, {len(wrong):,} disagree"
     if verdict.undeclared:
         yield f"{verdict.undeclared:,} values are of features that the file does not declare, and were not compared"
+    if verdict.erased:
+        yield f"{verdict.erased:,} values are of erased entities, and were left out"
     if wrong:
         yield "by feature: " + ", ".join(f"{name} {n:,}" for name, n in Counter(e.feature for e in wrong).most_common())
     for each in wrong[:_SHOWN]:

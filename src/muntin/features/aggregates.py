@@ -41,6 +41,8 @@ class Aggregation:
 def _of(kind: str, col: Any, options: Narrowing, **parameters: Any) -> Aggregation:
     for option in options.keys() - {"where", "per"}:
         raise DeclarationError(f"{kind}() has no option {option!r}; {nearest(option, ['where', 'per', *parameters])}")
+    if isinstance(options.get("per"), list | tuple):
+        raise DeclarationError("per= takes one column: derive one from several, or put the others in by()")
     if isinstance(col, list | tuple):
         return Aggregation(Aggregate(kind, tuple(col), tuple(col), **options, **parameters))
     return Aggregation(Aggregate(kind, () if col is None else (col,), **options, **parameters))

@@ -1,6 +1,8 @@
 """Windows as users declare them. Each becomes a `Span` and gives its features their suffix."""
 
+import logging
 import re
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
@@ -10,6 +12,8 @@ from muntin.inputs.durations import UNITS, format_duration, parse_duration
 from muntin.inputs.values import zone
 
 _SKETCH_STEPS = tuple(UNITS[unit] for unit in "dhms")
+
+log = logging.getLogger(__name__)
 
 
 def duration(text: str, what: str) -> int:
@@ -82,6 +86,12 @@ class Tumbling(Window):
             span = Span("tumbling", months=int(months[1]), tz=zone(tz).key)
         else:
             span = Span("tumbling", duration(length, "a window"), tz=zone(tz).key)
+            offsets = {zone(tz).utcoffset(datetime(2025, month, 1)) for month in (1, 7)}
+            period = timedelta(microseconds=span.length)
+            if period % timedelta(days=1) and any(offset and offset % period for offset in offsets):
+                log.warning(
+                    f"periods of {length} count from the epoch in UTC: only whole days follow the clocks of {tz}"
+                )
         super().__init__(span, length, name)
 
 

@@ -13,7 +13,7 @@ from muntin.errors import InputError, nearest
 from muntin.features.binding import result_type
 from muntin.features.expressions.nodes import Node
 from muntin.features.measures import Measure
-from muntin.features.steps import Join
+from muntin.features.steps import Call, Join
 from muntin.features.streams import Dimension, Source
 from muntin.inputs import parse_instant
 from muntin.planner.derived import Formula
@@ -113,6 +113,11 @@ class Plan:
         """The dimensions that `flow` looks up for a source."""
         steps = steps_of(self.steps[self._known(source)])
         return tuple(dict.fromkeys(step.dimension.name for step in steps if isinstance(step, Join)))
+
+    def runs_users_code(self, source: str) -> bool:
+        """Whether a source's events go through a Python function or a custom aggregate, which may fail on them."""
+        calls = any(isinstance(step, Call) for step in steps_of(self.steps[self._known(source)]))
+        return calls or any(self.states[state].customs for state in self.feeds(source))
 
     def unshardable(self, state: str) -> str | None:
         """Why one partition must see all of a key's events, if it must."""

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -126,7 +125,7 @@ def joined_by(plan: Plan, sources: Iterable[str]) -> set[str]:
 class History:
     """One pass over the events given for each source.
 
-    A source's events are whatever `read_events` takes, or a function `(shape, *, columns, rejects)` that yields frames
+    A source's events are whatever `read_events` takes, or a function `(history, source)` that yields frames
     as that does. A dimension that is joined is held in memory; one that is not given is looked up in `stored`.
     """
 
@@ -147,7 +146,7 @@ class History:
         self.seen: dict[str, Extent] = {}
         """The times of each source's events so far, inside the period or not."""
         self.counts = Counts()
-        self._events, self._rejects, self._stored = events, rejects, stored
+        self._events, self.rejects, self._stored = events, rejects, stored
         self.spool: Spool | None = None
         """If it is set, it is given all that flows."""
         joined = joined_by(plan, (name for name in self.sources if name not in plan.dimensions))
@@ -171,11 +170,15 @@ class History:
             if name not in self.seen:
                 log.warning(f"the history of {name!r} has no events")
 
+    def read(self, source: str, data: Any) -> Iterator[pl.DataFrame]:
+        """Some files or tables as a source's typed events."""
+        shape, columns = self.plan.sources[source].shape, self.plan.columns(source)
+        return read_events(shape, data, columns=columns, rejects=self.rejects)
+
     def frames(self, source: str) -> Iterator[pl.DataFrame]:
         """A source's typed events within the period. A dimension keeps its earlier rows, which may still hold."""
-        shape, data, columns = self.plan.sources[source].shape, self._events[source], self.plan.columns(source)
-        read = data if callable(data) else partial(read_events, data=data)
-        frames = read(shape, columns=columns, rejects=self._rejects)
+        data = self._events[source]
+        frames = data(self, source) if callable(data) else self.read(source, data)
         period = Period(None, self.period.until) if source in self.plan.dimensions else self.period
         with Task(f"Reading {source}", "events") as task:
             for frame in frames:

@@ -16,7 +16,8 @@ def admit(request: web.Request, token: str | None) -> None:
     if token:
         scheme, _, given = headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not compare_digest(given.encode(errors="replace"), token.encode()):
-            raise UnauthorizedError("this server needs its token: set MUNTIN_TOKEN, or send 'Authorization: Bearer …'")
+            cause = "that is not this server's token" if given else "this server needs its token"
+            raise UnauthorizedError(f"{cause}: set MUNTIN_TOKEN, or send 'Authorization: Bearer …'")
         return
     host = headers.get("Host", "localhost")
     if not _names_loopback(host):

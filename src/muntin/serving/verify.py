@@ -38,6 +38,7 @@ class Verdict:
     equal: int = 0
     lagging: int = 0
     undeclared: int = 0
+    erased: int = 0
     disagreements: list[Disagreement] = field(default_factory=list)
 
 

@@ -121,7 +121,7 @@ def _unwrap_big(code: int, digits: memoryview) -> int:
     return int(bytes(digits))
 
 
-_encode_json = msgspec.json.Encoder(enc_hook=_unwrap).encode
+_encode_json = msgspec.json.Encoder(enc_hook=_unwrap, decimal_format="number").encode
 _encode_msgpack = msgspec.msgpack.Encoder(enc_hook=_unwrap).encode
 
 

@@ -106,14 +106,18 @@ class Cluster:
             )
         if found != partitions:
             raise MuntinError(f"the topic {topic} has {found} partitions, and Muntin needs it to have {partitions}")
+        actual = self.config(topic)
+        for name, wanted in config.items():
+            if (name == "cleanup.policy" or wanted == "-1") and actual[name] != wanted:
+                raise MuntinError(f"the topic {topic} has {name}={actual[name]}, and Muntin needs {wanted}")
+        if large and int(actual["max.message.bytes"]) < LARGEST_MESSAGE:
+            raise MuntinError(f"the topic {topic} needs max.message.bytes={LARGEST_MESSAGE} or more")
+
+    def config(self, topic: str) -> dict[str, str]:
         resource = ConfigResource(ResourceType.TOPIC, topic)
         with self._asking(f"describe the topic {topic}"):
-            actual = self._admin.describe_configs([resource], request_timeout=PATIENCE)[resource].result()
-        for name, wanted in config.items():
-            if (name == "cleanup.policy" or wanted == "-1") and actual[name].value != wanted:
-                raise MuntinError(f"the topic {topic} has {name}={actual[name].value}, and Muntin needs {wanted}")
-        if large and int(actual["max.message.bytes"].value) < LARGEST_MESSAGE:
-            raise MuntinError(f"the topic {topic} needs max.message.bytes={LARGEST_MESSAGE} or more")
+            entries = self._admin.describe_configs([resource], request_timeout=PATIENCE)[resource].result()
+        return {name: entry.value for name, entry in entries.items()}
 
     def delete(self, topics: Iterable[str]) -> None:
         for topic in filter(self.partitions, topics):

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from muntin.planner import Plan
 
 _PATIENCE = 10.0
+_LARGE, _FRAMING = 900_000, 80
+"""Bytes of a line that is near the usual limit of a topic, and those that Kafka adds to it."""
 
 
 class Poster:
@@ -42,13 +44,24 @@ class Poster:
         if values:
             with self._lock:
                 self._create(topic, shape)
-                self._write(topic, _keys(shape, decoded.frame), values)
+                keys = _keys(shape, decoded.frame)
+                self._check_sizes(topic, keys, values, decoded.rows.tolist())
+                self._write(topic, keys, values)
         return len(values)
 
     def _create(self, topic: str, shape: Shape) -> None:
         if topic not in self._topics and not self._cluster.partitions(topic):
             self._cluster.ensure(topic, 1, {"cleanup.policy": "compact"} if shape.key else {})
         self._topics.add(topic)
+
+    def _check_sizes(self, topic: str, keys: list[str | None], values: list[bytes], lines: list[int]) -> None:
+        """Kafka would refuse a line too, but without naming it, and only once the transaction has timed out."""
+        if max(map(len, values)) > _LARGE:
+            most = int(self._cluster.config(topic)["max.message.bytes"])
+            for line, key, value in zip(lines, keys, values, strict=True):
+                if len((key or "").encode()) + len(value) + _FRAMING > most:
+                    cause = f"it is larger than the topic {topic!r} allows (max.message.bytes={most})"
+                    raise InputError(f"line {line + 1}: {cause}")
 
     def _write(self, topic: str, keys: list[str | None], values: list[bytes]) -> None:
         producer, self._producer = self._producer, None

@@ -1,9 +1,9 @@
 """From a source topic's messages to the batches of its states. A bad record costs that record only."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import polars as pl
 
 from muntin.columns import TIME
 from muntin.features.functions import FunctionError
-from muntin.inputs import Decoded, Shape, decode_messages
+from muntin.inputs import decode_messages
 from muntin.serving import metrics
 from muntin.state.aggregates import unliftable
 from muntin.topics import dead_letters
@@ -74,14 +74,28 @@ def convert(
 
     Events before `cutover` belong to a replay, and the origins in `repeats` are copies of other messages.
     """
-    decoded = patiently(lambda: decode(plan.sources[source].shape, taken, plan.columns(source)))
-    letters = [taken.letter(source, index, cause) for index, cause in decoded.bad]
-    frame = decoded.frame.with_columns(pl.Series(ORIGIN, taken.origins[decoded.rows]))
-    if cutover is not None:
-        frame = frame.filter(pl.col(TIME) >= cutover)
+    read, letters = events_of(plan, source, taken)
+    frame = read if cutover is None else read.filter(pl.col(TIME) >= cutover)
     if repeats is not None and len(repeats):
         frame = frame.filter(~pl.col(ORIGIN).is_in(repeats.tolist()))
-    skipped = decoded.frame.height - frame.height
+    flowed, kept, refused = flow_past_failures(plan, source, taken, frame, lookup)
+    return Converted(flowed, kept, read.height - frame.height, letters + refused)
+
+
+def events_of(plan: "Plan", source: str, taken: Taken) -> tuple[pl.DataFrame, list[DeadLetter]]:
+    """The typed events, with their `ORIGIN`, and the bad records. It waits while a schema registry is down."""
+    _, timestamps, keys, values = taken.messages.get_columns()
+    decode = partial(decode_messages, plan.sources[source].shape, values, keys=keys, timestamps=timestamps)
+    decoded = patiently(lambda: decode(columns=plan.columns(source), now=time.time_ns() // 1000))
+    letters = [taken.letter(source, index, cause) for index, cause in decoded.bad]
+    return decoded.frame.with_columns(pl.Series(ORIGIN, taken.origins[decoded.rows])), letters
+
+
+def flow_past_failures(
+    plan: "Plan", source: str, taken: Taken, frame: pl.DataFrame, lookup: Callable[..., Any] | None
+) -> tuple["Flowed", pl.DataFrame, list[DeadLetter]]:
+    """The batches, the events that they came from, and the other events: those that a user's code fails on."""
+    letters: list[DeadLetter] = []
     while True:
         try:
             flowed = plan.flow(source, frame, lookup, carry=(ORIGIN,))
@@ -95,7 +109,7 @@ def convert(
                 for row, cause in unliftable(plan.states[state], batch)
             }
             if not causes:
-                return Converted(flowed, frame, skipped, letters)
+                return flowed, frame, letters
         for index in np.flatnonzero(np.isin(taken.origins, list(causes))).tolist():
             letters.append(taken.letter(source, index, causes[taken.origins[index]]))
         frame = frame.filter(~pl.col(ORIGIN).is_in(list(causes)))
@@ -113,9 +127,3 @@ def account(sender: Sender, pipeline: str, source: str, converted: Converted) ->
 def report(sender: Sender, pipeline: str, letter: DeadLetter) -> None:
     dead_letters.send(sender, pipeline, letter)
     metrics.dead_letter(letter.source, letter.origin, letter.cause)
-
-
-def decode(shape: Shape, taken: Taken, columns: Iterable[str] | None) -> Decoded:
-    """Raises UnavailableError while a schema registry is down, which says nothing about the records."""
-    _, timestamps, keys, values = taken.messages.get_columns()
-    return decode_messages(shape, values, columns=columns, now=time.time_ns() // 1000, keys=keys, timestamps=timestamps)

@@ -55,7 +55,7 @@ class AsyncClient:
         return await self._run(self._calls.get(rows, features, at))
 
     async def ingest(self, source: str, events: Events) -> int:
-        """Send dicts or JSON Lines, all or nothing. Returns their number once they are durable."""
+        """Send dicts, a table or JSON Lines, all or nothing. Returns their number once they are durable."""
         return await self._run(self._calls.ingest(source, events))
 
     async def close(self) -> None:

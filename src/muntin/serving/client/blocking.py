@@ -32,7 +32,7 @@ class Client:
         return self._run(self._calls.get(rows, features, at))
 
     def ingest(self, source: str, events: Events) -> int:
-        """Send dicts or JSON Lines, all or nothing. Returns their number once they are durable."""
+        """Send dicts, a table or JSON Lines, all or nothing. Returns their number once they are durable."""
         return self._run(self._calls.ingest(source, events))
 
     def close(self) -> None:

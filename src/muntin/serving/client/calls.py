@@ -74,7 +74,7 @@ class Calls:
         if isinstance(rows, Mapping):
             raise InputError("rows is a list of dicts, one for each query: write [{...}]")
         names = [features] if isinstance(features, str) else None if features is None else list(features)
-        rows = list(rows)
+        rows = list(_as_dicts(rows))
         deadline, patience, pause = time.monotonic() + self._timeout, max(self._timeout / 6, 1.0), 0.02
         while True:
             try:
@@ -92,7 +92,9 @@ class Calls:
 
     def ingest(self, source: str, events: Events) -> Steps[int]:
         """Events are sent again only if they never left, since a second copy would count twice."""
-        body = events if isinstance(events, bytes) else b"\n".join(_encoded(wire.to_json, each) for each in events)
+        body = (
+            events if isinstance(events, bytes) else b"\n".join(_encoded(wire.to_json, it) for it in _as_dicts(events))
+        )
         for server in self._servers():
             (reply,) = yield [Request(server, "POST", f"/v1/events/{quote(source, safe='')}", body, self._timeout)]
             if not isinstance(reply, NoReply):
@@ -166,6 +168,16 @@ class Calls:
             owner = _owner(route, row)
             shares.setdefault(self._entry if not owner or self._avoided(owner) else owner, []).append(index)
         return shares
+
+
+def _as_dicts(rows: Any) -> Iterable[Row]:
+    """The rows of a Polars, Arrow or pandas table, none of which the client imports."""
+    if isinstance(rows, str | os.PathLike | Mapping):
+        raise InputError(f"a client takes a list of dicts or a table, not {rows!r:.60}")
+    for method in ("to_dicts", "to_pylist"):
+        if hasattr(rows, method):
+            return getattr(rows, method)()
+    return rows.astype(object).where(rows.notna(), None).to_dict("records") if hasattr(rows, "notna") else rows
 
 
 def _owner(route: wire.Route, row: Row) -> str | None:

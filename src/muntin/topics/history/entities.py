@@ -81,7 +81,7 @@ class FleetState:
 
 def erase(cluster: Cluster, plan: Plan, entity: Mapping[str, str]) -> list[str]:
     """Record an erasure, and wait until every running worker has carried it out. Gives the pools with no worker."""
-    states_of([spec for spec in plan.states.values() if spec.id not in plan.dimensions.values()], entity)
+    states_of(plan.states.values(), entity)
     _live(cluster, plan)
     erasures.record(cluster, plan.name, erasures.Erasure(dict(entity), now_us()))
     unattended = []

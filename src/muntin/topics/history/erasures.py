@@ -1,7 +1,7 @@
 """The erasures of a pipeline. They have a topic of their own, since they must outlive every generation."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import polars as pl
@@ -33,6 +33,11 @@ class Erasure(Struct, frozen=True):
             return {key_column(part): convert(self.entity[name], spec.key_types[part]) for part, name in named}
         except InputError:
             return {}
+
+    def names(self, spec: StateSpec, key: Sequence[Any]) -> bool:
+        """Whether it covers the entity of a state that has this key."""
+        typed = dict(zip(spec.key_columns, map(convert, key, spec.key_types), strict=True))
+        return bool(parts := self.parts(spec)) and parts.items() <= typed.items()
 
 
 def record(cluster: Cluster, pipeline: str, erasure: Erasure) -> None:

@@ -1,10 +1,9 @@
 """`NAME=kafka:TOPIC`: the committed records that a topic holds, as a source's history."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,16 @@ import polars as pl
 
 from muntin.columns import TIME
 from muntin.errors import InputError, UnavailableError
-from muntin.inputs import Rejects, Shape, read_events
+from muntin.inputs import Rejects
 from muntin.inputs.pieces import Fault, Piece
 from muntin.planner import Plan
-from muntin.replay.history import Extent
+from muntin.replay.history import Extent, History
 from muntin.topics import dead_letters
-from muntin.topics.cluster import PATIENCE, Cluster, Sender, patiently
+from muntin.topics.batches import ORIGIN
+from muntin.topics.cluster import PATIENCE, Cluster, Sender
 from muntin.topics.dead_letters import DeadLetter
 from muntin.topics.follower import Follower
-from muntin.topics.records import Taken, decode
+from muntin.topics.records import Taken, events_of, flow_past_failures
 from muntin.topics.resending import repeats
 
 log = logging.getLogger(__name__)
@@ -49,24 +49,29 @@ class TopicHistory:
             raise InputError(f"there is no topic {topic!r} at {cluster.broker.servers}")
         return cls(cluster, pipeline, topic, ranges)
 
-    def __call__(self, shape: Shape, *, columns: Iterable[str], rejects: Rejects | None) -> Iterator[pl.DataFrame]:
+    def __call__(self, history: History, source: str) -> Iterator[pl.DataFrame]:
         older: Extent | None = None
-        for frame in read_events(shape, self.files, columns=columns, rejects=rejects) if self.files else ():
+        for frame in history.read(source, self.files) if self.files else ():
             older = Extent.of(frame).join(older)
             yield frame
-        for frame in self._frames(shape, columns, rejects):
-            yield frame.filter(pl.col(TIME) > older.last) if older and not shape.key else frame
+        for frame in self._frames(history, source):
+            yield frame.filter(pl.col(TIME) > older.last) if older and source not in history.plan.dimensions else frame
 
-    def _frames(self, shape: Shape, columns: Iterable[str], rejects: Rejects | None) -> Iterator[pl.DataFrame]:
+    def _frames(self, history: History, source: str) -> Iterator[pl.DataFrame]:
+        """Without the records that a worker would refuse, which include those that a user's function fails on."""
         starts = {partition: start for partition, (start, _) in self.ranges.items()}
-        copies = repeats(self.cluster, self.pipeline, self.topic, starts)
+        copies, plan, rejects = repeats(self.cluster, self.pipeline, self.topic, starts), history.plan, history.rejects
         first, count = None, 0
         for taken in self._chunks():
-            decoded = patiently(partial(decode, shape, taken, columns))
-            if letters := [taken.letter(shape.name, index, cause) for index, cause in decoded.bad]:
+            frame, letters = events_of(plan, source, taken)
+            frame = frame.filter(~np.isin(frame[ORIGIN].to_numpy(), copies))
+            if plan.runs_users_code(source):
+                _, frame, refused = flow_past_failures(plan, source, taken, frame, history.lookup)
+                letters += refused
+            if letters:
                 self._set_aside(letters, rejects)
                 first, count = first or letters[0], count + len(letters)
-            yield decoded.frame.filter(~np.isin(taken.origins[decoded.rows], copies))
+            yield frame.drop(ORIGIN)
         if first:
             places = [dead_letters.topic_name(self.pipeline)] * self.dead_letters + [str(rejects and rejects.path)]
             kept = " and ".join(places if rejects else places[:-1])
