@@ -1,6 +1,7 @@
 """Reads and freshness while a worker ingests at a share of its top rate."""
 
 import asyncio
+import gc
 import json
 import math
 import multiprocessing
@@ -38,7 +39,7 @@ def measure(run: Run) -> Iterator[Row]:
         worker, topic = fleet.start().ready(), fleet.topic("payments")
         top = top_rate(fleet, sent[0])
         yield Row("The top ingest rate in this run", top, detail=True)
-        markers, at = Producer({"bootstrap.servers": fleet.broker, "linger.ms": 0}), payments.just_after(sent[0])
+        markers, at = Producer({"bootstrap.servers": fleet.broker, "linger.ms": 0, "log_level": 3}), payments.just_after(sent[0])
         with mt.Client(worker.url) as client:
             rows, names = cycle(payments.witnesses(sent[0], 5000)), (f"marker{number}" for number in count())
 
@@ -117,6 +118,7 @@ def sample(act: Callable[[], None], per_second: float, done: Callable[[], bool],
         act()
         return (time.monotonic() - start) * 1000
 
+    gc.freeze()  # Walking this process's own objects would count as a pause of the worker's.
     started, due = [], time.monotonic()
     with ThreadPoolExecutor(CONNECTIONS) as pool:
         while not (started and done()):
