@@ -18,7 +18,7 @@ _GIVEN, _KEPT = 0.02, 0.005
 """Once it has given way for so many seconds, other work goes on for so many, so that no flood of reads stops it."""
 _POLL = 0.002
 """The least seconds between a busy loop's looks at its sockets, each of which lets the GIL go."""
-_SLOWEST = 4
+_SLOWEST = 10
 """Giving way to batches makes work in the background at most this many times slower."""
 
 
