@@ -39,7 +39,8 @@ def measure(run: Run) -> Iterator[Row]:
         worker, topic = fleet.start().ready(), fleet.topic("payments")
         top = top_rate(fleet, sent[0])
         yield Row("The top ingest rate in this run", top, detail=True)
-        markers, at = Producer({"bootstrap.servers": fleet.broker, "linger.ms": 0, "log_level": 3}), payments.just_after(sent[0])
+        markers = Producer({"bootstrap.servers": fleet.broker, "linger.ms": 0, "log_level": 3})
+        at = payments.just_after(sent[0])
         with mt.Client(worker.url) as client:
             rows, names = cycle(payments.witnesses(sent[0], 5000)), (f"marker{number}" for number in count())
 
