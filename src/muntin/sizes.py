@@ -1,12 +1,16 @@
-"""Sizes of memory, as users write them."""
+"""Sizes of memory, as users write them, and groups that keep within one."""
 
 import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from muntin.errors import InputError
 
 DEFAULT_MEMORY = "2GB"
 LIBRARIES = 512 << 20
 """What a process takes before any data of ours: Python, the compiled kernels, and the libraries with their buffers."""
+
+T = TypeVar("T")
 
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
@@ -18,3 +22,18 @@ def parse_size(size: str | int) -> int:
     if count < 1024:
         raise InputError(f"{size!r} is not a size of 1KB or more: write it like 512MB or 4GB")
     return count
+
+
+def in_groups(things: Iterable[T], size_of: Callable[[T], int], most: int) -> Iterator[list[T]]:
+    """In order. Only a group of one can be larger than `most`."""
+    group: list[T] = []
+    size = 0
+    for thing in things:
+        own = size_of(thing)
+        if group and size + own > most:
+            yield group
+            group, size = [], 0
+        group.append(thing)
+        size += own
+    if group:
+        yield group

@@ -12,13 +12,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 from faust.stores.rocksdb import Store
 from msgspec import Struct
 
 from muntin.errors import MuntinError, StateError, UnavailableError
+from muntin.sizes import in_groups
 from muntin.state.storage import RocksStorage
 from muntin.topics.cluster import PATIENCE, Cluster, fatal_errors, flush_in_time
 from muntin.topics.envelope import DamagedError, seal, unseal
@@ -31,8 +32,6 @@ _FENCE = b"__muntin\0fence__"
 _LOCAL_WRITE = 128 << 10
 _REQUEST = 900_000
 """Bytes that go to Kafka in one request. Given more at a time, librdkafka spins while it waits for each answer."""
-
-_Record = TypeVar("_Record", bound=tuple[bytes, bytes | None])
 
 
 class DisownedError(UnavailableError):
@@ -138,7 +137,7 @@ class Changelog:
         Few are reported on, as each report waits for the GIL. The loss of another fails its transaction.
         """
         reports: list[tuple[KafkaError | None, Any]] = []
-        for *earlier, (last_key, last_value) in _in_groups(records, _REQUEST):
+        for *earlier, (last_key, last_value) in in_groups(records, _size, _REQUEST):
             for key, value in earlier:
                 give_way()
                 producer.produce(self._topic, value, key, self._partition)
@@ -181,7 +180,7 @@ class Changelog:
         with self._lock:
             if self.closed:
                 raise self._disowned("it has moved")
-            *earlier, last = list(_in_groups(puts, _LOCAL_WRITE)) or [[]]
+            *earlier, last = list(in_groups(puts, _size, _LOCAL_WRITE)) or [[]]
             for group in earlier:
                 give_way()
                 self._local.write(group, ())
@@ -205,15 +204,5 @@ class Changelog:
         return DisownedError(f"partition {self._partition} is no longer served here: {cause}")
 
 
-def _in_groups(records: Sequence[_Record], most_bytes: int) -> Iterator[list[_Record]]:
-    group: list[_Record] = []
-    size = 0
-    for record in records:
-        own = len(record[0]) + len(record[1] or b"") + 16
-        if group and (size + own > most_bytes):
-            yield group
-            group, size = [], 0
-        group.append(record)
-        size += own
-    if group:
-        yield group
+def _size(record: tuple[bytes, bytes | None]) -> int:
+    return len(record[0]) + len(record[1] or b"") + 16

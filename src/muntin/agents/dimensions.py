@@ -10,7 +10,6 @@ from functools import partial
 import polars as pl
 
 from muntin.agents.host import Host
-from muntin.embedded.entities import erase
 from muntin.errors import InputError, UnavailableError, nearest
 from muntin.inputs import read_events
 from muntin.serving.backend import Shard
@@ -81,8 +80,7 @@ class Dimensions:
             if self._erasures is not None and len(recorded) <= self._erasures:
                 return
             for erasure in recorded[len(recorded) if self._erasures is None else self._erasures :]:
-                if named := [spec for spec in specs if erasure.parts(spec)]:
-                    erase(named, self.engine, erasure.entity, erasure.until)
+                erasure.carry_out(specs, self.engine)
             self._erasures, self._erased = len(recorded), {spec.id: erasures.Erased(spec, recorded) for spec in specs}
 
     def _follow_erasures(self) -> None:

@@ -8,7 +8,6 @@ import polars as pl
 
 from muntin.agents import replay_orders
 from muntin.agents.companion import Companion
-from muntin.embedded.entities import erase
 from muntin.errors import StateError
 from muntin.frames import bytes_frame
 from muntin.serving import metrics
@@ -126,8 +125,7 @@ class ReplayAgent(Companion):
         if (pending := recorded[partition.notes.setdefault(ERASED, len(recorded)) :]) and not self.blocked():
             partition.engine.drop_unused()  # Removed features may hold an entity under keys that are not declared.
             for erasure in pending:
-                if specs := [spec for spec in partition.specs if erasure.parts(spec)]:
-                    erase(specs, partition.engine, erasure.entity, erasure.until)
+                erasure.carry_out(partition.specs, partition.engine)
             partition.notes[ERASED] = len(recorded)
             partition.checkpoint()
 

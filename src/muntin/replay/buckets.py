@@ -12,6 +12,7 @@ import polars as pl
 from muntin.columns import TIME
 from muntin.frames import size_of
 from muntin.replay.shelf import Item, Shelf
+from muntin.sizes import in_groups
 from muntin.state.keys import in_order
 from muntin.state.spec import StateSpec
 from muntin.state.threads import in_parallel
@@ -127,7 +128,9 @@ class Buckets:
             return self._cut(frame, _buckets_of([frame[name] for name in spec.key_columns], frame.height))
 
         for kind, items in piece.items.items():
-            self._file(chain.from_iterable(in_parallel(cut, _in_groups(items), _GROUPS_AT_ONCE)), kind, buckets)
+            groups = list(in_groups(items, lambda item: item.size, _GROUP))
+            items.clear()  # so that each group's rows can be freed once they are on disk
+            self._file(chain.from_iterable(in_parallel(cut, groups, _GROUPS_AT_ONCE)), kind, buckets)
 
     def _cut(self, frame: pl.DataFrame, slots: np.ndarray) -> list[tuple[int, Item]]:
         """The rows of each slot, put on the shelf."""
@@ -141,19 +144,6 @@ class Buckets:
 
     def _grown(self, item: Item, kind: Kind) -> Item:
         return item._replace(size=item.size + item.rows * self._growth.get(kind, 0))
-
-
-def _in_groups(items: list[Item]) -> list[list[Item]]:
-    """It empties `items`, so that each group's rows can be freed once they are on disk."""
-    groups, size = [list[Item]()], 0
-    for item in items:
-        if size and size + item.size > _GROUP:
-            groups.append([])
-            size = 0
-        groups[-1].append(item)
-        size += item.size
-    items.clear()
-    return groups
 
 
 def _buckets_of(keys: list[pl.Series], height: int) -> np.ndarray:

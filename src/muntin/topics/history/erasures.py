@@ -8,8 +8,10 @@ import polars as pl
 from msgspec import Struct
 
 from muntin.columns import DTYPES, TIME, key_column
+from muntin.embedded.entities import erase
 from muntin.errors import InputError
 from muntin.inputs import convert
+from muntin.state.engine import Engine
 from muntin.state.spec import StateSpec
 from muntin.topics.cluster import Cluster, Sender
 from muntin.topics.envelope import seal, unseal
@@ -33,6 +35,10 @@ class Erasure(Struct, frozen=True):
             return {key_column(part): convert(self.entity[name], spec.key_types[part]) for part, name in named}
         except InputError:
             return {}
+
+    def carry_out(self, specs: Iterable[StateSpec], engine: Engine) -> None:
+        if named := [spec for spec in specs if self.parts(spec)]:
+            erase(named, engine, self.entity, self.until)
 
     def names(self, spec: StateSpec, key: Sequence[Any]) -> bool:
         """Whether it covers the entity of a state that has this key."""
