@@ -43,7 +43,8 @@ class Keys:
 
     @classmethod
     def of_batch(cls, spec: StateSpec, batch: pl.DataFrame) -> "Keys":
-        return cls.of_parts([encode(batch[column]) for column in spec.key_columns], batch.height, spec.key_types)
+        parts = [encode(batch.get_column(column)) for column in spec.key_columns]
+        return cls.of_parts(parts, batch.height, spec.key_types)
 
     @classmethod
     def from_rows(cls, rows: Sequence[Sequence[Any]], types: Sequence[str]) -> "Keys":

@@ -71,6 +71,7 @@ def rocks_options(write_buffer: int = 32 << 20) -> Options:
     options.set_level_zero_slowdown_writes_trigger(40)
     options.set_level_zero_stop_writes_trigger(60)
     options.set_max_bytes_for_level_base(16 * write_buffer)
+    options.set_bytes_per_sync(1 << 20)  # A whole file's sync would fill the disk's queue ahead of reads.
     options.set_keep_log_file_num(2)
     options.set_max_open_files(512)
     return options

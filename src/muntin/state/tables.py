@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from muntin.columns import ID
-from muntin.state.families.base import Batch, Condition, Family, Input
+from muntin.state.families.base import ALWAYS, Batch, Condition, Family, Input
 from muntin.state.items import FAR
 from muntin.state.keys import Keys, in_order
 from muntin.state.layout import Series
@@ -44,7 +44,10 @@ class Sorted(NamedTuple):
 
     def counted(self, batch: Batch, series: Series) -> "Sorted":
         """The events that any of the series' lanes counts."""
-        counted = np.logical_or.reduce([batch.meets(each) for each in {lane.condition for lane in series.live}])
+        conditions = {lane.condition for lane in series.live}
+        if ALWAYS in conditions and not series.per:
+            return self
+        counted = np.logical_or.reduce([batch.meets(each) for each in conditions])
         if series.per:
             counted &= batch.meets(Condition(series.per.name, None, None))
         if counted.all():

@@ -21,7 +21,8 @@ from muntin.state.items import FAR
 from muntin.state.keys import Keys
 from muntin.state.reading import NO_PROBES, Queries, Reading, check_frontier
 from muntin.state.results import Columns
-from muntin.state.runs.run import PageCache, Run
+from muntin.state.runs.cache import PageCache
+from muntin.state.runs.run import Run
 from muntin.state.runs.scans import hash_ranges, scan
 from muntin.state.spec import StateSpec
 from muntin.state.storage import Storage
@@ -115,9 +116,10 @@ class Engine:
         self._duplicates += sum(arrivals.duplicates for arrivals in taken)
 
     def _crowded(self, shelf: Shelf) -> list[Run]:
-        """The unsaved runs to merge now."""
+        """The unsaved runs to merge now. Shelves differ in patience, or one batch would pay for all their merges."""
         free = [run for run in shelf.unsaved if run.info.id not in self._being_saved]
-        return crowded([run for run in free if run.info.words < _LARGE], 2) or crowded(free, 8)
+        small = [run for run in free if run.info.words < _LARGE]
+        return crowded(small, 1.5 + shelf.id[-1] / 200) or crowded(free, 8)
 
     def _seen(self, shelf: Shelf, keys: Keys, times: Ints) -> Mask:
         seen = np.zeros(len(keys), np.bool_)

@@ -18,7 +18,8 @@ from muntin.state.layout import Series
 from muntin.state.reading import Queries, Selection
 from muntin.state.runs import walk
 from muntin.state.runs.blobs import Blobs, Outbox
-from muntin.state.runs.run import PageCache, Run, build_run, save_run
+from muntin.state.runs.cache import PageCache
+from muntin.state.runs.run import Run, build_run, save_run
 from muntin.state.runs.scans import hash_ranges, scan
 from muntin.state.runs.walk import Output
 from muntin.state.tables import Table, collate
@@ -51,7 +52,10 @@ class Shelf:
     def described(self) -> Ints:
         return np.array([run.described for run in self.runs], np.int64).reshape(-1, 6)
 
-    def build(self, table: Table, frontier: int) -> Run | None:
+    def build(self, table: Table, frontier: int | None) -> Run | None:
+        """A run in memory, folded at the frontier if one is given."""
+        if frontier is None:
+            return build_run([table.only(table.bounds[1:] > table.bounds[:-1])], self.family, None)
         return build_run([fold(table, self.family, possible_edges(self.series.spans, frontier))], self.family, None)
 
     def save(self, held: Sequence[Run], frontier: int, blobs: Blobs, outbox: Outbox) -> Run | None:
@@ -85,8 +89,10 @@ class Shelf:
         return (aged if furthest < FAR else []) or crowded(self.saved)
 
 
-def crowded(held: Sequence[Run], patience: int = 1) -> list[Run]:
+def crowded(held: Sequence[Run], patience: float = 1) -> list[Run]:
     """The runs of the smallest tier that has `patience` times `FAN_IN` or more, and any smaller ones."""
+    if len(held) < patience * FAN_IN:
+        return []
     tiers = [int(math.log(max(run.info.words / _SMALLEST_TIER, 1), FAN_IN)) for run in held]
     full = min((tier for tier in set(tiers) if tiers.count(tier) >= patience * FAN_IN), default=-1)
     return [run for run, tier in zip(held, tiers, strict=True) if tier <= full]
@@ -129,9 +135,8 @@ class Stored:
             asked = keys.rows.words, keys.rows.offsets, keys.hashes, part
             done = walk.gather(shelf.described, *asked, shelf.family.row_size, detail, *out, zeros(len(shelf.runs)))
             if len(missing := out.missing_pages()):
-                self._cache.load(
-                    [(shelf.runs[run], page) for run, page in set(map(tuple, missing.tolist()))], self._blobs.get
-                )
+                wanted = [(shelf.runs[run], page) for run, page in set(map(tuple, missing.tolist()))]
+                self._cache.load(wanted, self._blobs.get)
                 part = part[: max(done, 1)]
             elif out.full and (not done or room < 1 << 19):
                 room *= 8

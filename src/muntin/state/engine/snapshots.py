@@ -21,7 +21,8 @@ from muntin.state.reading import NO_PROBES, Queries, Reading, check_frontier
 from muntin.state.results import Columns
 from muntin.state.runs import walk
 from muntin.state.runs.blobs import Blobs, seal, unseal
-from muntin.state.runs.run import PageCache, build_run
+from muntin.state.runs.cache import PageCache
+from muntin.state.runs.run import build_run
 from muntin.state.spec import StateSpec
 from muntin.state.storage import MemoryStorage
 from muntin.state.tables import Table, collate

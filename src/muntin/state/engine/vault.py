@@ -14,7 +14,8 @@ from muntin.state.engine.erasures import Erasures
 from muntin.state.engine.manifest import Manifest, Progress
 from muntin.state.engine.stock import Specs, Stock
 from muntin.state.runs.blobs import Blobs, Outbox
-from muntin.state.runs.run import ID_SIZE, PREFIX, PageCache, Run
+from muntin.state.runs.cache import PageCache
+from muntin.state.runs.run import ID_SIZE, PREFIX, Run
 from muntin.state.storage import Storage
 
 

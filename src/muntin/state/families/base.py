@@ -51,17 +51,20 @@ class Condition(NamedTuple):
     weight: str | None
 
 
+ALWAYS = Condition(None, None, None)
+
+
 class Batch:
     """A frame of events, with each column converted once for all the lanes that read it."""
 
     def __init__(self, frame: pl.DataFrame) -> None:
         self.frame = frame
-        self.times: Ints = frame[TIME].to_numpy()
+        self.times: Ints = frame.get_column(TIME).to_numpy()
         self._encoded: dict[tuple[str, bool], Ragged] = {}
         self._met: dict[Condition, Mask] = {}
 
     def numbers(self, name: str, rows: Ints, *, as_float: bool = False) -> Ints:
-        values = numbers(self.frame[name])[rows]
+        values = numbers(self.frame.get_column(name))[rows]
         return (values.astype(np.float64, copy=False) if as_float else values).view(np.int64)
 
     def encoded(self, inputs: Sequence[Input], *, nullable: bool = False) -> Ragged:
@@ -73,7 +76,7 @@ class Batch:
     def meets(self, condition: Condition) -> Mask:
         if condition not in self._met:
             required, where, weight = condition
-            met = present(self.frame[required]) if required else np.ones(len(self.times), np.bool_)
+            met = present(self.frame.get_column(required)) if required else np.ones(len(self.times), np.bool_)
             for name in filter(None, (where, weight)):
                 met = met & present(self.frame[name]) & (numbers(self.frame[name]) > 0)
             self._met[condition] = met

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from muntin.state import items as item
-from muntin.state.families.base import Batch, Condition, Lane, stretch_end
+from muntin.state.families.base import ALWAYS, Batch, Condition, Lane, stretch_end
 from muntin.state.items import FAR, PANE_HEADER, ROW
 from muntin.state.words.jit import (
     Ints,
@@ -59,7 +59,7 @@ class Scalars:
         masked = [each for each in dict.fromkeys(lane.condition for lane in lanes) if any(each) and each not in floats]
         self._mask_words = -(-len(masked) // 63)
         places = {each: 1 + self._mask_words + index for index, each in enumerate(inputs)}
-        tests = {Condition(None, None, None): (0, ~ROW, 3)}
+        tests = {ALWAYS: (0, ~ROW, 3)}
         tests |= {condition: (places[each], _ABSENT, -1) for condition, each in floats.items()}
         tests |= {each: (1 + index // 63, 0, 1 << index % 63) for index, each in enumerate(masked)}
         conditions = {lane.condition for lane in active}

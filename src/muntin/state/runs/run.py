@@ -2,10 +2,8 @@
 
 import os
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from itertools import chain, pairwise
-from threading import Lock
 
 import numpy as np
 from msgspec import Struct
@@ -45,7 +43,7 @@ class Run:
         """Each page's address, or 0 while it is not in memory, and its size."""
         self.table[:, 1] = sizes
         if memory is not None:
-            self.table[:, 0] = memory.words.ctypes.data + 8 * memory.starts
+            self.table[:, 0] = _address(memory.words) + 8 * memory.starts
         self.described = self.describe(self.table)
 
     @classmethod
@@ -54,7 +52,7 @@ class Run:
 
     def describe(self, table: Ints) -> tuple[int, ...]:
         """This run as `walk` takes it."""
-        addresses = (array.ctypes.data for array in (table, self.firsts, self.directory))
+        addresses = map(_address, (table.reshape(-1), self.firsts, self.directory))
         return *addresses, len(self.firsts), self.info.oldest, self.info.newest
 
     def stored_keys(self) -> list[bytes]:
@@ -119,39 +117,10 @@ def _put_pages(run: bytes, first: int, pages: Ragged, outbox: Outbox) -> None:
 
 
 def address_of(data: memoryview) -> int:
-    return int(np.frombuffer(data, np.int64).ctypes.data)
+    return _address(np.frombuffer(data, np.int64))
 
 
-class PageCache:
-    """Pages in memory for reads, shared by any number of engines. The first in is the first out."""
-
-    def __init__(self, capacity: int = 128 << 20) -> None:
-        self.capacity, self.size = capacity, 0
-        self._pages: OrderedDict[tuple[int, int], tuple[Ints, memoryview]] = OrderedDict()
-        self._lock = Lock()
-
-    def load(self, wanted: Sequence[tuple[Run, int]], get: Callable[[list[bytes]], list[memoryview]]) -> None:
-        """It may go over its capacity until `trim`, so that one read always fits."""
-        found = get([page_key(run.info.id, page) for run, page in wanted])
-        with self._lock:
-            for (run, page), data in zip(wanted, found, strict=True):
-                if (id(run.table), page) not in self._pages:
-                    self._pages[id(run.table), page] = run.table, data
-                    run.table[page, 0] = address_of(data)
-                    self.size += len(data)
-
-    def trim(self) -> None:
-        while self.size > self.capacity:
-            with self._lock:
-                if self._pages:
-                    self._evict(next(iter(self._pages)))
-
-    def forget(self, run: Run) -> None:
-        with self._lock:
-            for page in np.flatnonzero(run.table[:, 0]).tolist():
-                self._evict((id(run.table), page))
-
-    def _evict(self, key: tuple[int, int]) -> None:
-        table, data = self._pages.pop(key)
-        table[key[1], 0] = 0
-        self.size -= len(data)
+@brief_kernel
+def _address(words: Ints) -> int:
+    """In Python, this expression takes as long as the page's checksum."""
+    return words.ctypes.data

@@ -1,0 +1,65 @@
+"""The pages of stored runs that reads have needed."""
+
+from collections.abc import Callable, Sequence
+from threading import Lock
+
+import numpy as np
+
+from muntin.state.runs.run import Run, address_of, page_key
+from muntin.state.words.jit import Ints, zeros
+
+_STEPS = 32
+"""A full cache is emptied in about this many steps, since each one looks at every run."""
+
+
+class _Loaded:
+    """One run's pages in memory, and for each the bytes that the cache had ever taken once it had this one."""
+
+    def __init__(self, table: Ints) -> None:
+        self.table, self.blobs, self.stamps = table, np.empty(len(table), object), zeros(len(table))
+
+    def drop(self, until: int) -> int:
+        """Gives the bytes freed."""
+        pages = np.flatnonzero((self.stamps > 0) & (self.stamps <= until))
+        self.table[pages, 0] = self.stamps[pages] = 0
+        self.blobs[pages] = None
+        return 8 * int(self.table[pages, 1].sum())
+
+
+class PageCache:
+    """Shared by any number of engines. The first in is the first out.
+
+    It keeps no small object for a page. Those would settle among the ones that decoding makes and frees for each event,
+    spread these over the heap, and slow intake by a third.
+    """
+
+    def __init__(self, capacity: int = 128 << 20) -> None:
+        self.capacity, self.size = capacity, 0
+        self._runs: dict[int, _Loaded] = {}
+        self._taken = 0
+        self._lock = Lock()
+
+    def load(self, wanted: Sequence[tuple[Run, int]], get: Callable[[list[bytes]], list[memoryview]]) -> None:
+        """It may go over its capacity until `trim`, so that one read always fits."""
+        found = get([page_key(run.info.id, page) for run, page in wanted])
+        with self._lock:
+            for (run, page), data in zip(wanted, found, strict=True):
+                if (loaded := self._runs.get(id(run.table))) is None:
+                    loaded = self._runs[id(run.table)] = _Loaded(run.table)
+                if not loaded.stamps[page]:
+                    self.size, self._taken = self.size + len(data), self._taken + len(data)
+                    loaded.blobs[page], loaded.stamps[page] = data.obj, self._taken
+                    run.table[page, 0] = address_of(data)
+
+    def trim(self) -> None:
+        while self.size > self.capacity:
+            with self._lock:
+                oldest = min((it.stamps[it.stamps > 0].min() for it in self._runs.values()), default=0)
+                until = oldest + max(self.size - self.capacity, self.capacity // _STEPS)
+                self.size -= sum(loaded.drop(until) for loaded in self._runs.values())
+                self._runs = {name: loaded for name, loaded in self._runs.items() if loaded.stamps.any()}
+
+    def forget(self, run: Run) -> None:
+        with self._lock:
+            if loaded := self._runs.pop(id(run.table), None):
+                self.size -= loaded.drop(self._taken)
