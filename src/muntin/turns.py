@@ -4,7 +4,12 @@ Left alone, CPython shares it evenly, and each hand-over costs a wait and cold c
 times longer as there are busy threads.
 """
 
+import ctypes
+import os
+import platform
 import selectors
+import struct
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -20,6 +25,8 @@ _POLL = 0.002
 """The least seconds between a busy loop's looks at its sockets, each of which lets the GIL go."""
 _SLOWEST = 10
 """Giving way to batches makes work in the background at most this many times slower."""
+_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
+_SLICE_NS, _NOT_INHERITED = 100_000, 1
 
 
 @dataclass
@@ -33,6 +40,7 @@ _turn = threading.Lock()
 _background: dict[int, _Job] = {}
 _serving: dict[int, threading.Lock] = {}
 """The thread of each event loop that has work, with a lock that it holds until it has none."""
+_urgent: set[int] = set()
 _keep_until = _stuck_after = 0.0
 
 
@@ -63,7 +71,6 @@ def in_background() -> Iterator[None]:
 
 def give_way() -> None:
     """Wait while more urgent work goes on. Long work calls this several times a millisecond."""
-    global _keep_until
     if _background and _turn.locked() and (job := _background.get(threading.get_ident())):
         now = time.monotonic()
         credit = min(job.credit + (_SLOWEST - 1) * (now - job.since), _PATIENCE)
@@ -71,12 +78,41 @@ def give_way() -> None:
             _turn.release()
         job.since = time.monotonic()
         job.credit = credit - (job.since - now)
-    if _serving and threading.get_ident() not in _serving and time.monotonic() > _keep_until:
+    if _serving and (me := threading.get_ident()) not in _serving and me not in _urgent:
+        _wait_for_reads()
+
+
+def _wait_for_reads() -> None:
+    global _keep_until
+    if time.monotonic() > _keep_until:
         for busy in list(_serving.values()):
             if busy.acquire(timeout=_GIVEN):
                 busy.release()
             else:
                 _keep_until = time.monotonic() + _KEPT
+
+
+def be_urgent() -> None:
+    """For a thread that an event loop waits for, and that lasts as long as the process: it never gives way."""
+    _urgent.add(threading.get_ident())
+    ask_for_short_slices()
+
+
+def ask_for_short_slices() -> None:
+    """From 6.12, Linux lets a thread with a short slice have a busy core as soon as it wakes. Its share is the same."""
+    call = _SCHED_SETATTR.get(platform.machine()) if sys.platform == "linux" else None
+    if call and os.sched_getscheduler(0) == os.SCHED_OTHER and (nice := os.nice(0)) >= 0:
+        settings = struct.pack("IIQiIQQQ", 48, os.SCHED_OTHER, _NOT_INHERITED, nice, 0, _SLICE_NS, 0, 0)
+        ctypes.CDLL(None).syscall(call, 0, settings, 0)
+
+
+class GivingWay(selectors.DefaultSelector):
+    """The selector of an event loop that does a library's long work, which would never call `give_way` itself."""
+
+    def select(self, timeout: float | None = None) -> list[Any]:
+        ready = super().select(timeout)
+        give_way()
+        return ready
 
 
 class ReadsFirst(selectors.DefaultSelector):

@@ -1,4 +1,5 @@
 import asyncio
+import threading
 
 from muntin.errors import TooEarlyError
 from muntin.inputs import parse_instant
@@ -6,6 +7,7 @@ from muntin.planner.reads import Reader
 from muntin.serving import wire
 from muntin.serving.local import LocalReads
 from muntin.serving.standalone import Standalone
+from muntin.state.storage import RocksStorage
 from tests.serving.hosts import call, metric
 from tests.serving.shop import ANN, AT, order
 
@@ -98,3 +100,22 @@ def test_reads_that_arrive_together_keep_their_own_keys_times_probes_and_errors(
     early, fine = asyncio.run(together(get(-7200, ann), get(0, bob)))
     assert isinstance(early, TooEarlyError)
     assert fine == [(30.0, True)]
+
+
+def test_a_read_that_waits_for_the_disk_holds_up_no_other(store, monkeypatch):
+    local, reader, spun_up = LocalReads(Standalone(store)), Reader(store.plan), threading.Event()
+    fetch, waits = RocksStorage.get, iter([spun_up.wait])
+    monkeypatch.setattr(RocksStorage, "get", lambda *asked: next(waits, bool)(60) and fetch(*asked))
+
+    async def get(user):
+        read = reader.prepare([{"user": user}], ["spend_1h"], parse_instant(AT))
+        return read.finish((await local.read(read.lookups)).answers)[0]["spend_1h"]
+
+    async def one_after_the_other():
+        slow = asyncio.create_task(get("ann"))
+        await asyncio.sleep(0.1)
+        quick, overtook = await get("bob"), not slow.done()
+        spun_up.set()
+        return await slow, quick, overtook
+
+    assert asyncio.run(one_after_the_other()) == (30.0, 30.0, True)

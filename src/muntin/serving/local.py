@@ -6,7 +6,7 @@ event loop share their calls: none waits for company, and the busier the server,
 
 import asyncio
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
@@ -20,11 +20,15 @@ from muntin.planner.reads import Answer, Lookup, Reader, answer, by_shard, merge
 from muntin.serving.backend import Backend, Shard
 from muntin.state.engine import Engine
 from muntin.state.storage import MemoryStorage
+from muntin.turns import be_urgent
 
 T = TypeVar("T")
 
 _SMALL = 64
 _THREADS = ThreadPoolExecutor(4, "read")
+_READERS = ThreadPoolExecutor(32, "small read", be_urgent)
+_MOMENT = 0.005
+"""Seconds after which a small read is taken to be waiting for the disk."""
 _ANY_VALUE = {"str": "", "int": 0, "float": 0.0, "bool": False, "datetime": "2000-01-01"}
 
 
@@ -59,26 +63,33 @@ class LocalReads:
         self._waiting: list[tuple[Sequence[Lookup], asyncio.Future[Answers | None]]] = []
 
     async def read(self, lookups: Sequence[Lookup]) -> Answers:
-        keys = sum(len(lookup.keys) for lookup in lookups)
-        if keys <= _SMALL:
+        if sum(len(lookup.keys) for lookup in lookups) <= _SMALL:
             loop = asyncio.get_running_loop()
             if not self._waiting:
                 loop.call_soon(self._read_waiting)
             self._waiting.append((lookups, shared := loop.create_future()))
             if answers := await shared:
                 return answers
-        return (await by_size(keys, self._read, [lookups]))[0]
+        return (await aside(self._read, [lookups]))[0]
 
     def _read_waiting(self) -> None:
+        """Any read may have to wait for the disk, so the loop waits only a moment for it, and then serves others."""
         waiting, self._waiting = self._waiting, []
-        found: Sequence[Answers | None]
+        reading = _READERS.submit(self._read, [lookups for lookups, _ in waiting])
+
+        def deliver(read: Future[list[Answers]] | asyncio.Future[list[Answers]]) -> None:
+            """After an error each reads alone, so that one request's is not another's."""
+            for place, (_, future) in enumerate(waiting):
+                answers = None if read.exception() else read.result()[place]
+                if not future.cancelled():
+                    future.set_result(answers)
+
         try:
-            found = self._read([lookups for lookups, _ in waiting])
-        except Exception:  # Each then reads alone, so that one request's error is not another's.
-            found = [None] * len(waiting)
-        for (_, future), answers in zip(waiting, found, strict=True):
-            if not future.cancelled():
-                future.set_result(answers)
+            reading.exception(_MOMENT)
+        except TimeoutError:
+            asyncio.wrap_future(reading).add_done_callback(deliver)
+        else:
+            deliver(reading)
 
     def _read(self, requests: list[Sequence[Lookup]]) -> list[Answers]:
         alike: dict[tuple[Any, ...], list[tuple[int, int]]] = {}

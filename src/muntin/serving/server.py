@@ -1,14 +1,10 @@
 """Runs the routes on a port."""
 
 import asyncio
-import ctypes
 import errno
 import gc
 import logging
-import os
-import platform
 import signal
-import struct
 import sys
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
@@ -20,13 +16,11 @@ from muntin.errors import MuntinError
 from muntin.serving.backend import Backend
 from muntin.serving.http import application
 from muntin.serving.settings import Settings, base_url
-from muntin.turns import ReadsFirst
+from muntin.turns import ReadsFirst, ask_for_short_slices
 
 T = TypeVar("T")
 
 _DRAIN_SECONDS = 20.0
-_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
-_SLICE_NS, _NOT_INHERITED = 100_000, 1
 
 log = logging.getLogger(__name__)
 
@@ -78,12 +72,4 @@ def _favour_reads() -> None:
     """Shorten the interpreter's two long pauses: 5 ms behind a busy thread, and collecting the libraries' objects."""
     sys.setswitchinterval(0.0003)
     gc.freeze()
-    _ask_for_short_slices()
-
-
-def _ask_for_short_slices() -> None:
-    """From 6.12, Linux lets a thread with a short slice have a busy core as soon as it wakes. Its share is the same."""
-    call = _SCHED_SETATTR.get(platform.machine()) if sys.platform == "linux" else None
-    if call and os.sched_getscheduler(0) == os.SCHED_OTHER and (nice := os.nice(0)) >= 0:
-        settings = struct.pack("IIQiIQQQ", 48, os.SCHED_OTHER, _NOT_INHERITED, nice, 0, _SLICE_NS, 0, 0)
-        ctypes.CDLL(None).syscall(call, 0, settings, 0)
+    ask_for_short_slices()

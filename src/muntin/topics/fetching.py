@@ -17,6 +17,7 @@ from muntin.errors import MuntinError
 from muntin.topics.cluster import LostInputError
 from muntin.topics.record_batches import RecordBatch
 from muntin.topics.settings import Broker
+from muntin.turns import GivingWay
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +101,7 @@ class Fetcher:
 
     def __init__(self, broker: Broker, topic: str, fetch_bytes: int) -> None:
         self._broker, self._topic, self._fetch_bytes = broker, topic, fetch_bytes
-        self._loop = asyncio.new_event_loop()
+        self._loop = asyncio.SelectorEventLoop(GivingWay())
         self._consumer: AIOKafkaConsumer | None = None
         self._starts: Mapping[int, int] | None = None
         self.behind = False
