@@ -59,6 +59,12 @@ def in_turn() -> Iterator[None]:
             _turn.release()
 
 
+def wait_for_turns() -> None:
+    """Until those that are in turn, or waiting for one, have had theirs."""
+    with in_turn():
+        pass
+
+
 @contextmanager
 def in_background() -> Iterator[None]:
     """For work that no event waits for."""

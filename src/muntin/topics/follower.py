@@ -12,9 +12,9 @@ from muntin.topics.cluster import Cluster, LostInputError
 from muntin.topics.fetching import Fetcher
 from muntin.topics.record_batches import Chunk, chunks
 from muntin.topics.records import Taken
-from muntin.turns import give_way, in_turn
+from muntin.turns import give_way, in_turn, wait_for_turns
 
-LINGER = 0.08
+LINGER = 0.06
 """The least seconds between batches, unless there is a backlog. Each costs every partition a millisecond or so."""
 
 
@@ -75,14 +75,25 @@ class Follower:
         if not self.positions:
             time.sleep(wait)
         elif not self._fetched:
-            pause = 0.0 if self._fetcher.behind else min(wait, max(0.0, self._next_batch - time.monotonic()))
-            time.sleep(pause)
-            self._fetch(wait - pause)
+            self._fetch_when_due(wait)
         if not self._fetched:
             return Taken(self.topic)
-        self._next_batch = time.monotonic() + LINGER
         with in_turn():
             return self._take()
+
+    def _fetch_when_due(self, wait: float) -> None:
+        """Kafka is asked only when its answer can be used at once. One that had to wait would leave out what came
+        meanwhile, and that would be a whole batch late."""
+        if not self._fetcher.behind:
+            pause = max(0.0, self._next_batch - time.monotonic())
+            time.sleep(min(pause, wait))
+            if (wait := wait - pause) < 0:
+                return
+            wait_for_turns()
+        began = time.monotonic()
+        self._fetch(wait)
+        if self._fetched:
+            self._next_batch = began + LINGER
 
     def _take(self) -> Taken:
         pieces, size, reached = [], 0, dict(self.positions)
