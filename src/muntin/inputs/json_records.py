@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, reduce
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain
 from types import GenericAlias
 from typing import Any
 
@@ -33,8 +33,8 @@ TOMBSTONE = "the record has no value (a tombstone)"
 
 _DECODED_TOGETHER = 512
 """No other thread can take the GIL meanwhile."""
-_KEPT_TOGETHER = 4096
-"""Their objects stay in the processor's cache until they are columns."""
+_KEPT_TOGETHER = 2048
+"""Their values stay in the processor's cache until they are columns."""
 _OBJECTS = msgspec.json.Decoder(dict[str, Any])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 
@@ -52,18 +52,21 @@ def json_piece(shape: Shape, records: Records, names: Sequence[str], first: int 
     faults: list[Fault] = []
     readable, refused = _readable(binary(records), first)
     for start in range(0, len(records) or 1, _KEPT_TOGETHER):
-        rows, bad = _decode(decode, readable.slice(start, _KEPT_TOGETHER).to_list(), refused, fields, first + start)
-        faults += bad
+        columns: dict[str, list[Any]] = {name: [] for name in names}
+        for rows in _decode(decode, readable.slice(start, _KEPT_TOGETHER), refused, fields, first + start, faults):
+            for name, column in columns.items():
+                column += getters[name](rows)
         for name, _, kind in fields:
             give_way()
-            parts[name].append(_series(getters[name](rows), kind))
+            parts[name].append(_series(columns.pop(name), kind))
     return Piece({name: _joined(each) for name, each in parts.items()}, _places(len(records), faults, first), faults)
 
 
 def json_objects(records: Records, first: int = 0) -> tuple[list[dict[str, Any]], Places, list[Fault]]:
     """The records whole, for callers that do not know their fields beforehand."""
     readable, refused = _readable(binary(records), first)
-    rows, faults = _decode(_OBJECTS.decode, readable.to_list(), refused, (), first)
+    faults: list[Fault] = []
+    rows = list(chain.from_iterable(_decode(_OBJECTS.decode, readable, refused, (), first, faults)))
     return rows, _places(len(records), faults, first), faults
 
 
@@ -109,28 +112,29 @@ def _decoder(fields: tuple[Field, ...]) -> tuple[Callable[[Any], Any], dict[str,
 
 def _decode(
     decode: Callable[[Any], Any],
-    records: list[bytes | None],
+    records: pl.Series,
     refused: dict[int, str],
     fields: tuple[Field, ...],
     first: int,
-) -> tuple[list[Any], list[Fault]]:
-    rows: list[Any] = []
-    faults: list[Fault] = []
-    decoded = map(decode, records)
-    while len(rows) + len(faults) < len(records):
+    faults: list[Fault],
+) -> Iterator[list[Any]]:
+    """The good records, a few at a time. The others are added to `faults`."""
+    for start in range(0, len(records), _DECODED_TOGETHER):
         give_way()
-        try:
-            rows.extend(islice(decoded, _DECODED_TOGETHER))  # keeps what it took before an error
-        except (msgspec.DecodeError, TypeError, RecursionError, UnicodeError) as error:
-            index = len(rows) + len(faults)
-            record = records[index]
-            if (row := _without_nan(decode, record)) is not None:
-                rows.append(row)
-            elif first + index in refused:
-                faults.append(Fault(first + index, None, refused[first + index]))
-            else:
-                faults.append(Fault(first + index, *_explain(error, record, fields)))
-    return rows, faults
+        texts, rows, bad = records.slice(start, _DECODED_TOGETHER).to_list(), list[Any](), 0
+        decoded = map(decode, texts)
+        while len(rows) + bad < len(texts):
+            try:
+                rows.extend(decoded)  # keeps what it took before an error
+            except (msgspec.DecodeError, TypeError, RecursionError, UnicodeError) as error:
+                text, place = texts[len(rows) + bad], first + start + len(rows) + bad
+                if (row := _without_nan(decode, text)) is not None:
+                    rows.append(row)
+                    continue
+                column, cause = (None, refused[place]) if place in refused else _explain(error, text, fields)
+                faults.append(Fault(place, column, cause))
+                bad += 1
+        yield rows
 
 
 def _places(count: int, faults: list[Fault], first: int) -> Places:
