@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,6 +102,13 @@ def be_urgent() -> None:
     """For a thread that an event loop waits for, and that lasts as long as the process: it never gives way."""
     _urgent.add(threading.get_ident())
     ask_for_short_slices()
+
+
+def be_patient() -> None:
+    """This thread, and those that it starts, will not take a busy core on waking. Their share is the same."""
+    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def ask_for_short_slices() -> None:

@@ -11,6 +11,7 @@ from typing import Literal, NoReturn
 
 from muntin.errors import MuntinError
 from muntin.serving.secrets import redact
+from muntin.turns import be_patient
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ class Lifetime:
     def spawn(self, name: str, work: Callable[[], object]) -> threading.Thread:
         def guarded() -> None:
             try:
+                be_patient()
                 work()
             except BaseException as error:
                 self.end(error)
