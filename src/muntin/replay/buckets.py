@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +13,9 @@ from muntin.columns import TIME
 from muntin.frames import size_of
 from muntin.replay.shelf import Item, Shelf
 from muntin.sizes import in_groups
-from muntin.state.keys import in_order
+from muntin.state.keys import by_slot
 from muntin.state.spec import StateSpec
 from muntin.state.threads import in_parallel
-from muntin.state.words.jit import zeros
 
 BUCKETS = 128
 CUTS = 2
@@ -134,9 +133,7 @@ class Buckets:
 
     def _cut(self, frame: pl.DataFrame, slots: np.ndarray) -> list[tuple[int, Item]]:
         """The rows of each slot, put on the shelf."""
-        order, bounds = in_order(slots, int(slots.max()) + 1, zeros(len(slots)))
-        rows, places = frame.rechunk()[order.astype(np.uint32)], enumerate(pairwise(bounds.tolist()))
-        return [(slot, self._shelf.put(rows[start:end])) for slot, (start, end) in places if start < end]
+        return [(slot, self._shelf.put(rows)) for slot, rows in by_slot(frame, slots).items()]
 
     def _file(self, parts: Iterable[tuple[int, Item]], kind: Kind, into: dict[int, Piece]) -> None:
         for slot, item in parts:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -101,6 +102,13 @@ def in_order(entities: Ints, count: int, times: Ints) -> tuple[Ints, Ints]:
         rows = slice(bounds[entity], bounds[entity + 1])
         order[rows] = order[rows][sorted_times[rows].argsort(kind="stable")]
     return order[: bounds[count]], bounds[:-1]
+
+
+def by_slot(frame: pl.DataFrame, slots: Ints) -> dict[int, pl.DataFrame]:
+    """The rows that have each slot, in the order in which they came. There must be some."""
+    order, bounds = in_order(slots, int(slots.max()) + 1, zeros(len(slots)))
+    rows = frame.rechunk()[order.astype(np.uint32)]
+    return {slot: rows[start:end] for slot, (start, end) in enumerate(pairwise(bounds.tolist())) if start < end}
 
 
 @brief_kernel

@@ -6,10 +6,8 @@ and takes nothing that starts beyond it.
 """
 
 from collections.abc import Mapping
-from itertools import pairwise
 from typing import Any, cast
 
-import numpy as np
 import polars as pl
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,9 +16,8 @@ from muntin.columns import TIME
 from muntin.errors import MuntinError
 from muntin.frames import bytes_frame, frame_bytes, size_of
 from muntin.state.engine.shards import scatter
-from muntin.state.keys import Keys, in_order
+from muntin.state.keys import Keys, by_slot
 from muntin.state.spec import StateSpec
-from muntin.state.words.jit import zeros
 from muntin.topics.envelope import seal, unseal
 
 ORIGIN = "__origin"
@@ -90,9 +87,7 @@ def split(spec: StateSpec, batch: pl.DataFrame, partitions: int, shards: int = 1
         return {}
     homes = Keys.of_batch(spec, batch).partitions(partitions)
     owners = scatter(homes, batch[TIME].to_numpy(), shards, partitions) if shards > 1 else homes
-    order, bounds = in_order(owners, partitions, zeros(len(owners)))
-    rows = batch[order.astype(np.uint32)]
-    return {owner: rows[start:end] for owner, (start, end) in enumerate(pairwise(bounds.tolist())) if start < end}
+    return by_slot(batch, owners)
 
 
 class Ledger(Struct):

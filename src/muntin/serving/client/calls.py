@@ -71,8 +71,6 @@ class Calls:
         self._avoid_until: dict[str, float] = {}
 
     def get(self, rows: Iterable[Row], features: Iterable[str] | None, at: datetime | str | None) -> Steps[Rows]:
-        if isinstance(rows, Mapping):
-            raise InputError("rows is a list of dicts, one for each query: write [{...}]")
         names = [features] if isinstance(features, str) else None if features is None else list(features)
         rows = list(_as_dicts(rows))
         deadline, patience, pause = time.monotonic() + self._timeout, max(self._timeout / 6, 1.0), 0.02
@@ -173,7 +171,7 @@ class Calls:
 def _as_dicts(rows: Any) -> Iterable[Row]:
     """The rows of a Polars, Arrow or pandas table, none of which the client imports."""
     if isinstance(rows, str | os.PathLike | Mapping):
-        raise InputError(f"a client takes a list of dicts or a table, not {rows!r:.60}")
+        raise InputError(f"a client takes a list of dicts or a table, not {rows!r:.60}: write [{{...}}, ...]")
     for method in ("to_dicts", "to_pylist"):
         if hasattr(rows, method):
             return getattr(rows, method)()
