@@ -60,7 +60,7 @@ def in_turn() -> Iterator[None]:
 
 
 def wait_for_turns() -> None:
-    """Until those that are in turn, or waiting for one, have had theirs."""
+    """Until a turn could be had."""
     with in_turn():
         pass
 
@@ -106,17 +106,20 @@ def be_urgent() -> None:
 
 def be_patient() -> None:
     """This thread, and those that it starts, will not take a busy core on waking. Their share is the same."""
-    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+    if _is_scheduled_as_usual():
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def ask_for_short_slices() -> None:
     """From 6.12, Linux lets a thread with a short slice have a busy core as soon as it wakes. Its share is the same."""
-    call = _SCHED_SETATTR.get(platform.machine()) if sys.platform == "linux" else None
-    if call and os.sched_getscheduler(0) == os.SCHED_OTHER and (nice := os.nice(0)) >= 0:
+    if _is_scheduled_as_usual() and (call := _SCHED_SETATTR.get(platform.machine())) and (nice := os.nice(0)) >= 0:
         settings = struct.pack("IIQiIQQQ", 48, os.SCHED_OTHER, _NOT_INHERITED, nice, 0, _SLICE_NS, 0, 0)
         ctypes.CDLL(None).syscall(call, 0, settings, 0)
+
+
+def _is_scheduled_as_usual() -> bool:
+    return sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER
 
 
 class GivingWay(selectors.DefaultSelector):

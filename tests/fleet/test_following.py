@@ -2,6 +2,7 @@
 
 import random
 import struct
+import time
 from contextlib import closing
 
 import pytest
@@ -110,3 +111,23 @@ def test_a_marker_that_compaction_has_emptied_is_passed_over():
         TopicPartition("t", 0), fetched, [], 0, None, None, False, fetcher.READ_COMMITTED
     )
     assert [record.value for record in records] == [b"kept"]
+
+
+def test_a_wait_that_ends_before_the_next_batch_is_due_leaves_that_batch_fresh(broker, monkeypatch):
+    topic, producer = kafka.create_topic(broker, kafka.unique("source"), 1), Producer({"bootstrap.servers": broker})
+
+    def send(value):
+        producer.produce(topic, value)
+        producer.flush()
+
+    with follow(broker, topic) as follower:
+        follower.go_to({0: 0})
+        monkeypatch.setattr("muntin.topics.follower.LINGER", 600)
+        send(b"first")
+        assert follower.gather(kafka.PATIENCE).messages["value"].to_list() == [b"first"]
+        send(b"second")
+        assert not follower.gather(0.2)
+        time.sleep(0.2)
+        send(b"third")
+        monkeypatch.setattr(follower, "_next_batch", 0.0)
+        assert follower.gather(kafka.PATIENCE).messages["value"].to_list() == [b"second", b"third"]

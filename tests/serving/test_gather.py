@@ -102,10 +102,17 @@ def test_reads_that_arrive_together_keep_their_own_keys_times_probes_and_errors(
     assert fine == [(30.0, True)]
 
 
-def test_a_read_that_waits_for_the_disk_holds_up_no_other(store, monkeypatch):
-    local, reader, spun_up = LocalReads(Standalone(store)), Reader(store.plan), threading.Event()
-    fetch, waits = RocksStorage.get, iter([spun_up.wait])
-    monkeypatch.setattr(RocksStorage, "get", lambda *asked: next(waits, bool)(60) and fetch(*asked))
+def test_a_read_that_waits_for_the_disk_holds_up_no_later_one(store, monkeypatch):
+    local, reader = LocalReads(Standalone(store)), Reader(store.plan)
+    fetch, asked, spun_up = RocksStorage.get, threading.Event(), threading.Event()
+
+    def slow_at_first(storage, keys):
+        if not asked.is_set():
+            asked.set()
+            spun_up.wait(60)
+        return fetch(storage, keys)
+
+    monkeypatch.setattr(RocksStorage, "get", slow_at_first)
 
     async def get(user):
         read = reader.prepare([{"user": user}], ["spend_1h"], parse_instant(AT))
@@ -113,7 +120,7 @@ def test_a_read_that_waits_for_the_disk_holds_up_no_other(store, monkeypatch):
 
     async def one_after_the_other():
         slow = asyncio.create_task(get("ann"))
-        await asyncio.sleep(0.1)
+        await asyncio.to_thread(asked.wait, 60)
         quick, overtook = await get("bob"), not slow.done()
         spun_up.set()
         return await slow, quick, overtook

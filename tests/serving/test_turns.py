@@ -24,6 +24,19 @@ def test_other_threads_wait_while_the_loop_has_work_and_go_on_once_it_has_none(m
         run_ahead(serve(pool))
 
 
+def test_a_thread_that_the_loop_waits_for_does_not_wait_for_the_loop(monkeypatch):
+    monkeypatch.setattr(turns, "_GIVEN", 600)
+    monkeypatch.setattr(turns, "_keep_until", 0.0)
+    monkeypatch.setattr(turns, "_urgent", set())
+
+    async def serve(pool):
+        await woken()
+        return wait([pool.submit(turns.give_way)], 60).done
+
+    with ThreadPoolExecutor(1, initializer=turns.be_urgent) as pool:
+        assert run_ahead(serve(pool))
+
+
 def test_a_loop_that_never_rests_does_not_stop_other_work():
     async def serve(pool):
         await woken()

@@ -42,8 +42,6 @@ _EXACT_FLOATS = 2**53
 
 def convert(value: Any, kind: str, tz: str = "UTC") -> Any:
     """The value as the named column type, if it spells exactly one; otherwise an InputError that says why."""
-    if type(value) is str and kind == "str" and value.isascii() and len(value) <= TEXT_BYTES:  # as most keys are
-        return value
     if isinstance(value, InputError):  # a decoder's note of a value that it could not read
         raise value
     if isinstance(value, np.generic):

@@ -63,31 +63,32 @@ class LocalReads:
         self._waiting: list[tuple[Sequence[Lookup], asyncio.Future[Answers | None]]] = []
 
     async def read(self, lookups: Sequence[Lookup]) -> Answers:
-        if sum(len(lookup.keys) for lookup in lookups) <= _SMALL:
-            loop = asyncio.get_running_loop()
-            if not self._waiting:
-                loop.call_soon(self._read_waiting)
-            self._waiting.append((lookups, shared := loop.create_future()))
-            if answers := await shared:
-                return answers
-        return (await aside(self._read, [lookups]))[0]
+        if sum(len(lookup.keys) for lookup in lookups) > _SMALL:
+            return (await aside(self._read, [lookups]))[0]
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_soon(self._read_waiting)
+        self._waiting.append((lookups, shared := loop.create_future()))
+        return await shared or (await asyncio.wrap_future(_READERS.submit(self._read, [lookups])))[0]
 
     def _read_waiting(self) -> None:
         """Any read may have to wait for the disk, so the loop waits only a moment for it, and then serves others."""
         waiting, self._waiting = self._waiting, []
-        reading = _READERS.submit(self._read, [lookups for lookups, _ in waiting])
 
-        def deliver(read: Future[list[Answers]] | asyncio.Future[list[Answers]]) -> None:
+        def deliver(read: Future[list[Answers]] | asyncio.Future[list[Answers]] | None) -> None:
             """After an error each reads alone, so that one request's is not another's."""
             for place, (_, future) in enumerate(waiting):
-                answers = None if read.exception() else read.result()[place]
+                answers = None if read is None or read.exception() else read.result()[place]
                 if not future.cancelled():
                     future.set_result(answers)
 
         try:
+            reading = _READERS.submit(self._read, [lookups for lookups, _ in waiting])
             reading.exception(_MOMENT)
         except TimeoutError:
             asyncio.wrap_future(reading).add_done_callback(deliver)
+        except RuntimeError:  # no thread could be started
+            deliver(None)
         else:
             deliver(reading)
 

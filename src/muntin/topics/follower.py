@@ -30,7 +30,7 @@ class Follower:
         """The next offset of each partition being read."""
         self._ends: dict[int, deque[tuple[float, int]]] = {}
         self._as_of: dict[int, float] = {}
-        self._next_batch = 0.0
+        self._next_batch, self._flowing = 0.0, False
 
     def go_to(self, offsets: Mapping[int, int]) -> None:
         """Begin to read these partitions, or move within them."""
@@ -89,10 +89,12 @@ class Follower:
             time.sleep(min(pause, wait))
             if (wait := wait - pause) < 0:
                 return
-            wait_for_turns()
+            if self._flowing:
+                wait_for_turns()
         began = time.monotonic()
         self._fetch(wait)
-        if self._fetched:
+        self._flowing = bool(self._fetched)
+        if self._flowing:
             self._next_batch = began + LINGER
 
     def _take(self) -> Taken:

@@ -47,14 +47,14 @@ class PageCache:
                 if (loaded := self._runs.get(id(run.table))) is None:
                     loaded = self._runs[id(run.table)] = _Loaded(run.table)
                 if not loaded.stamps[page]:
-                    self.size, self._taken = self.size + len(data), self._taken + len(data)
-                    loaded.blobs[page], loaded.stamps[page] = data.obj, self._taken
-                    run.table[page, 0] = address_of(data)
+                    address, self._taken = address_of(data), self._taken + len(data)
+                    loaded.blobs[page], loaded.stamps[page], run.table[page, 0] = data.obj, self._taken, address
+                    self.size += len(data)
 
     def trim(self) -> None:
-        while self.size > self.capacity:
-            with self._lock:
-                oldest = min((it.stamps[it.stamps > 0].min() for it in self._runs.values()), default=0)
+        with self._lock:
+            while self.size > self.capacity:
+                oldest = min(it.stamps.min(where=it.stamps > 0, initial=self._taken) for it in self._runs.values())
                 until = oldest + max(self.size - self.capacity, self.capacity // _STEPS)
                 self.size -= sum(loaded.drop(until) for loaded in self._runs.values())
                 self._runs = {name: loaded for name, loaded in self._runs.items() if loaded.stamps.any()}
