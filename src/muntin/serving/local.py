@@ -6,7 +6,8 @@ event loop share their calls: none waits for company, and the busier the server,
 
 import asyncio
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
@@ -29,6 +30,8 @@ _THREADS = ThreadPoolExecutor(4, "read")
 _READERS = ThreadPoolExecutor(32, "small read", be_urgent)
 _MOMENT = 0.005
 """Seconds after which a small read is taken to be waiting for the disk."""
+_WARM = 200
+"""After so many calls with no storage, the loop does the reading itself, which saves two changes of thread."""
 _ANY_VALUE = {"str": "", "int": 0, "float": 0.0, "bool": False, "datetime": "2000-01-01"}
 
 
@@ -61,6 +64,8 @@ class LocalReads:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._waiting: list[tuple[Sequence[Lookup], asyncio.Future[Answers | None]]] = []
+        self._from_memory = 0
+        """How many of the latest calls to an engine have needed no storage."""
 
     async def read(self, lookups: Sequence[Lookup]) -> Answers:
         if sum(len(lookup.keys) for lookup in lookups) > _SMALL:
@@ -72,25 +77,27 @@ class LocalReads:
         return await shared or (await asyncio.wrap_future(_READERS.submit(self._read, [lookups])))[0]
 
     def _read_waiting(self) -> None:
-        """Any read may have to wait for the disk, so the loop waits only a moment for it, and then serves others."""
+        """While reads need storage, any may have to wait for the disk. The loop then waits only a moment for each."""
         waiting, self._waiting = self._waiting, []
+        read = partial(self._read_or_not, [lookups for lookups, _ in waiting])
 
-        def deliver(read: Future[list[Answers]] | asyncio.Future[list[Answers]] | None) -> None:
-            """After an error each reads alone, so that one request's is not another's."""
-            for place, (_, future) in enumerate(waiting):
-                answers = None if read is None or read.exception() else read.result()[place]
+        def deliver(found: Sequence[Answers | None]) -> None:
+            for (_, future), answers in zip(waiting, found, strict=True):
                 if not future.cancelled():
                     future.set_result(answers)
 
         try:
-            reading = _READERS.submit(self._read, [lookups for lookups, _ in waiting])
-            reading.exception(_MOMENT)
+            deliver(read() if self._from_memory > _WARM else (reading := _READERS.submit(read)).result(_MOMENT))
         except TimeoutError:
-            asyncio.wrap_future(reading).add_done_callback(deliver)
+            asyncio.wrap_future(reading).add_done_callback(lambda done: deliver(done.result()))
         except RuntimeError:  # no thread could be started
-            deliver(None)
-        else:
-            deliver(reading)
+            deliver(read())
+
+    def _read_or_not(self, requests: list[Sequence[Lookup]]) -> Sequence[Answers | None]:
+        try:
+            return self._read(requests)
+        except Exception:  # Each then reads alone, so that one request's error is not another's.
+            return [None] * len(requests)
 
     def _read(self, requests: list[Sequence[Lookup]]) -> list[Answers]:
         alike: dict[tuple[Any, ...], list[tuple[int, int]]] = {}
@@ -102,12 +109,14 @@ class LocalReads:
         for places in alike.values():
             lookups = [requests[request][place] for request, place in places]
             shard = self._shard(lookups[0])
+            fetched = shard.engine.storage_reads
             try:
                 found.update(zip(places, _answer_together(shard.engine, lookups), strict=True))
             finally:
                 # A partition that was taken away meanwhile may have been closed under the read.
                 if self._shard(lookups[0]).engine is not shard.engine:
                     raise UnavailableError(f"partition {lookups[0].partition} moved during the read")
+            self._from_memory = self._from_memory + 1 if shard.engine.storage_reads == fetched else 0
             for request, _ in places:
                 lags[request] = max(lags[request], shard.lag_seconds)
         return [
