@@ -54,13 +54,18 @@ def split(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 
 def workers(
-    count: int, address: str, folder: Path, warm_up: pl.DataFrame, rest: pl.DataFrame
+    count: int,
+    address: str,
+    folder: Path,
+    warm_up: pl.DataFrame,
+    rest: pl.DataFrame,
+    partitions: int = kafka.PARTITIONS,
 ) -> tuple[Figure, float, float]:
     """The rate of a fleet, the bytes that it keeps for each event, and its merges on the clock."""
     folder.mkdir()
     frame = pl.concat([warm_up, rest])
     text = declaring(payments.pipeline, name="{name}", topic="{name}-payments")
-    with Fleet(address, folder, text, partitions=kafka.PARTITIONS, session_timeout=30) as fleet:
+    with Fleet(address, folder, text, partitions=partitions, session_timeout=30) as fleet:
         topic = fleet.create_topic("payments", kafka.PARTITIONS)
         pids = [fleet.start().process.pid for _ in range(count)]
         fleet.balanced()
