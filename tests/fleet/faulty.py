@@ -71,8 +71,11 @@ def plant(fault, trigger):
 
     def maybe(now, self, arguments):
         if now == when and applies(*arguments) and trigger.exists():
-            if strike is not dawdle:
-                trigger.unlink(missing_ok=True)
+            try:
+                if strike is not dawdle:
+                    trigger.unlink()
+            except FileNotFoundError:  # Another thread has it. Two would freeze the worker again after its thaw.
+                return
             strike(self)
 
     def method(self, *arguments):
