@@ -4,18 +4,15 @@ Left alone, CPython shares it evenly, and each hand-over costs a wait and cold c
 times longer as there are busy threads.
 """
 
-import ctypes
-import os
-import platform
 import selectors
-import struct
-import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+
+from muntin.scheduling import ask_for_short_slices
 
 _STUCK, _PATIENCE = 1.0, 0.25
 """Once a turn has lasted so many seconds, others wait only so many before they go on without theirs."""
@@ -25,8 +22,6 @@ _POLL = 0.002
 """The least seconds between a busy loop's looks at its sockets, each of which lets the GIL go."""
 _SLOWEST = 10
 """Giving way to batches makes work in the background at most this many times slower."""
-_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
-_SLICE_NS, _NOT_INHERITED = 100_000, 1
 
 
 @dataclass
@@ -102,24 +97,6 @@ def be_urgent() -> None:
     """For a thread that an event loop waits for, and that lasts as long as the process: it never gives way."""
     _urgent.add(threading.get_ident())
     ask_for_short_slices()
-
-
-def be_patient() -> None:
-    """This thread, and those that it starts, will not take a busy core on waking. Their share is the same."""
-    if _is_scheduled_as_usual():
-        with suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-
-
-def ask_for_short_slices() -> None:
-    """From 6.12, Linux lets a thread with a short slice have a busy core as soon as it wakes. Its share is the same."""
-    if _is_scheduled_as_usual() and (call := _SCHED_SETATTR.get(platform.machine())) and (nice := os.nice(0)) >= 0:
-        settings = struct.pack("IIQiIQQQ", 48, os.SCHED_OTHER, _NOT_INHERITED, nice, 0, _SLICE_NS, 0, 0)
-        ctypes.CDLL(None).syscall(call, 0, settings, 0)
-
-
-def _is_scheduled_as_usual() -> bool:
-    return sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER
 
 
 class GivingWay(selectors.DefaultSelector):

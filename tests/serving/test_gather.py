@@ -126,19 +126,3 @@ def test_a_read_that_waits_for_the_disk_holds_up_no_later_one(store, monkeypatch
         return await slow, quick, overtook
 
     assert asyncio.run(one_after_the_other()) == (30.0, 30.0, True)
-
-
-def test_reads_leave_the_loop_only_while_they_need_storage(store, monkeypatch):
-    local, reader, threads = LocalReads(Standalone(store)), Reader(store.plan), []
-    read = store.engine.read
-    monkeypatch.setattr(store.engine, "read", lambda *asked: threads.append(threading.get_ident()) or read(*asked))
-
-    async def is_on_the_loop_after(count):
-        for _ in range(count):
-            await local.read(reader.prepare([{"user": "ann"}], ["spend_1h"], parse_instant(AT)).lookups)
-        return threads[-1] == threading.get_ident()
-
-    assert not asyncio.run(is_on_the_loop_after(2))
-    assert asyncio.run(is_on_the_loop_after(300))
-    store.ingest("orders", [order(30, shop=3, amount=5.0)])
-    assert not asyncio.run(is_on_the_loop_after(2))

@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Literal, NoReturn
 
 from muntin.errors import MuntinError
+from muntin.scheduling import be_patient
 from muntin.serving.secrets import redact
-from muntin.turns import be_patient
 
 log = logging.getLogger(__name__)
 

@@ -127,6 +127,7 @@ def _decode(
             try:
                 rows.extend(decoded)  # keeps what it took before an error
             except (msgspec.DecodeError, TypeError, RecursionError, UnicodeError) as error:
+                give_way()
                 text, place = texts[len(rows) + bad], first + start + len(rows) + bad
                 if (row := _without_nan(decode, text)) is not None:
                     rows.append(row)

@@ -7,7 +7,6 @@ event loop share their calls: none waits for company, and the busier the server,
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
@@ -20,6 +19,7 @@ from muntin.planner import Plan
 from muntin.planner.reads import Answer, Lookup, Reader, answer, by_shard, merged
 from muntin.serving.backend import Backend, Shard
 from muntin.state.engine import Engine
+from muntin.state.runs.run import address_of
 from muntin.state.storage import MemoryStorage
 from muntin.turns import be_urgent
 
@@ -30,8 +30,6 @@ _THREADS = ThreadPoolExecutor(4, "read")
 _READERS = ThreadPoolExecutor(32, "small read", be_urgent)
 _MOMENT = 0.005
 """Seconds after which a small read is taken to be waiting for the disk."""
-_WARM = 200
-"""After so many calls with no storage, the loop does the reading itself, which saves two changes of thread."""
 _ANY_VALUE = {"str": "", "int": 0, "float": 0.0, "bool": False, "datetime": "2000-01-01"}
 
 
@@ -54,6 +52,7 @@ async def by_size(rows: int, work: Callable[..., T], *arguments: Any) -> T:
 
 def warm_up(plan: Plan) -> None:
     """Load or compile the kernels that reads use, so that the first request does not stop the event loop for it."""
+    address_of(memoryview(bytes(8)))  # as for a page from storage, of which an empty engine has none
     engine = Engine(MemoryStorage(), plan.states.values())
     row = {name: _ANY_VALUE.get(kind or "") for name, kind in plan.request().columns.items()}
     for lookup in Reader(plan, lambda state: 2).prepare([row], None, 0).lookups:
@@ -64,8 +63,6 @@ class LocalReads:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._waiting: list[tuple[Sequence[Lookup], asyncio.Future[Answers | None]]] = []
-        self._from_memory = 0
-        """How many of the latest calls to an engine have needed no storage."""
 
     async def read(self, lookups: Sequence[Lookup]) -> Answers:
         if sum(len(lookup.keys) for lookup in lookups) > _SMALL:
@@ -77,9 +74,8 @@ class LocalReads:
         return await shared or (await asyncio.wrap_future(_READERS.submit(self._read, [lookups])))[0]
 
     def _read_waiting(self) -> None:
-        """While reads need storage, any may have to wait for the disk. The loop then waits only a moment for each."""
+        """Any read may have to wait for the disk, so another thread does it, and the loop waits only a moment."""
         waiting, self._waiting = self._waiting, []
-        read = partial(self._read_or_not, [lookups for lookups, _ in waiting])
 
         def deliver(found: Sequence[Answers | None]) -> None:
             for (_, future), answers in zip(waiting, found, strict=True):
@@ -87,11 +83,12 @@ class LocalReads:
                     future.set_result(answers)
 
         try:
-            deliver(read() if self._from_memory > _WARM else (reading := _READERS.submit(read)).result(_MOMENT))
+            reading = _READERS.submit(self._read_or_not, [lookups for lookups, _ in waiting])
+            deliver(reading.result(_MOMENT))
         except TimeoutError:
             asyncio.wrap_future(reading).add_done_callback(lambda done: deliver(done.result()))
-        except RuntimeError:  # no thread could be started
-            deliver(read())
+        except RuntimeError:  # No thread could be started. Each request tries again, and has its own error.
+            deliver([None] * len(waiting))
 
     def _read_or_not(self, requests: list[Sequence[Lookup]]) -> Sequence[Answers | None]:
         try:
@@ -109,14 +106,12 @@ class LocalReads:
         for places in alike.values():
             lookups = [requests[request][place] for request, place in places]
             shard = self._shard(lookups[0])
-            fetched = shard.engine.storage_reads
             try:
                 found.update(zip(places, _answer_together(shard.engine, lookups), strict=True))
             finally:
                 # A partition that was taken away meanwhile may have been closed under the read.
                 if self._shard(lookups[0]).engine is not shard.engine:
                     raise UnavailableError(f"partition {lookups[0].partition} moved during the read")
-            self._from_memory = self._from_memory + 1 if shard.engine.storage_reads == fetched else 0
             for request, _ in places:
                 lags[request] = max(lags[request], shard.lag_seconds)
         return [

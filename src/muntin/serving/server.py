@@ -13,10 +13,11 @@ from typing import Any, TypeVar
 from aiohttp import web
 
 from muntin.errors import MuntinError
+from muntin.scheduling import ask_for_short_slices
 from muntin.serving.backend import Backend
 from muntin.serving.http import application
 from muntin.serving.settings import Settings, base_url
-from muntin.turns import ReadsFirst, ask_for_short_slices
+from muntin.turns import ReadsFirst
 
 T = TypeVar("T")
 

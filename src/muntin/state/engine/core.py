@@ -78,10 +78,6 @@ class Engine:
         return 8 * sum(run.info.words for shelf in self._vault.now.stock.shelves for run in shelf.unsaved)
 
     @property
-    def storage_reads(self) -> int:
-        return self._vault.blobs.reads
-
-    @property
     def missing(self) -> dict[str, list[Measure]]:
         """The declared measures whose history is not stored, by state."""
         return layout.lacking(self._vault.now.stock.series(), self._specs.values())
@@ -229,4 +225,5 @@ class Engine:
         words = [run.info.words for shelf in stock.shelves for run in shelf.runs]
         newest = {state: progress.newest for state, progress in stock.progress.items()}
         frontier = {state: progress.frontier for state, progress in stock.progress.items()}
-        return Stats(8 * sum(words), len(words), self._late, self._duplicates, newest, frontier, self.storage_reads)
+        reads = self._vault.blobs.reads
+        return Stats(8 * sum(words), len(words), self._late, self._duplicates, newest, frontier, reads)

@@ -23,8 +23,6 @@ Seen = Callable[[Shelf, Keys, Ints], Mask]
 
 _SLICE = 1 << 17
 """A batch of more events is taken in slices, which stay in the processor's cache."""
-_FEW = 1 << 13
-"""Folding fewer fresh events would only join those of the same time, which can wait for their first merge."""
 
 
 class Arrivals:
@@ -42,8 +40,8 @@ class Arrivals:
         self._spec, self._frame, self._erased = spec, frame, erased
         self._shelves = [shelf for shelf in shelves if shelf.series.live]
         column = frame.get_column(TIME)
-        self._oldest, self.newest = cast(tuple[int, int], (column.min(), column.max()))
-        self.late, self.duplicates = int((column < frontier).sum()) if self._oldest < frontier else 0, 0
+        oldest, self.newest = cast(tuple[int, int], (column.min(), column.max()))
+        self.late, self.duplicates = int((column < frontier).sum()) if oldest < frontier else 0, 0
         memories = (shelf for shelf in shelves if shelf.series.ids and shelf.series.ids.type == spec.types.get(ID))
         self._memory = next(memories, None) if ID in frame.columns else None
         if self._memory:
@@ -59,9 +57,8 @@ class Arrivals:
         """Each shelf's new runs, in memory, folded at the frontier that these events bring."""
 
         def build(frame: pl.DataFrame) -> list[Run | None]:
-            fold_at = None if frame.height < _FEW and self._oldest >= frontier else frontier
             tables = self._tables(frame, frontier)
-            return [shelf.build(table, fold_at) for shelf, table in zip(shelves, tables, strict=True)]
+            return [shelf.build(table, frontier) for shelf, table in zip(shelves, tables, strict=True)]
 
         shelves, height = [*self._shelves, *filter(None, [self._memory])], self._frame.height
         size = -(-height // max(1, height // _SLICE))

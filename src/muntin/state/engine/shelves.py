@@ -52,10 +52,8 @@ class Shelf:
     def described(self) -> Ints:
         return np.array([run.described for run in self.runs], np.int64).reshape(-1, 6)
 
-    def build(self, table: Table, frontier: int | None) -> Run | None:
-        """A run in memory, folded at the frontier if one is given."""
-        if frontier is None:
-            return build_run([table.only(table.bounds[1:] > table.bounds[:-1])], self.family, None)
+    def build(self, table: Table, frontier: int) -> Run | None:
+        """A run in memory, folded at the frontier."""
         return build_run([fold(table, self.family, possible_edges(self.series.spans, frontier))], self.family, None)
 
     def save(self, held: Sequence[Run], frontier: int, blobs: Blobs, outbox: Outbox) -> Run | None:

@@ -70,7 +70,7 @@ class Batch:
     def encoded(self, inputs: Sequence[Input], *, nullable: bool = False) -> Ragged:
         for name, _ in inputs:
             if (name, nullable) not in self._encoded:
-                self._encoded[name, nullable] = encode(self.frame[name], nullable=nullable)
+                self._encoded[name, nullable] = encode(self.frame.get_column(name), nullable=nullable)
         return beside(*(self._encoded[name, nullable] for name, _ in inputs)) if inputs else blank(len(self.times))
 
     def meets(self, condition: Condition) -> Mask:
@@ -78,7 +78,8 @@ class Batch:
             required, where, weight = condition
             met = present(self.frame.get_column(required)) if required else np.ones(len(self.times), np.bool_)
             for name in filter(None, (where, weight)):
-                met = met & present(self.frame[name]) & (numbers(self.frame[name]) > 0)
+                column = self.frame.get_column(name)
+                met = met & present(column) & (numbers(column) > 0)
             self._met[condition] = met
         return self._met[condition]
 

@@ -52,6 +52,8 @@ class PageCache:
                     self.size += len(data)
 
     def trim(self) -> None:
+        if self.size <= self.capacity:  # Most reads then take no lock.
+            return
         with self._lock:
             while self.size > self.capacity:
                 oldest = min(it.stamps.min(where=it.stamps > 0, initial=self._taken) for it in self._runs.values())
