@@ -126,3 +126,18 @@ def test_a_read_that_waits_for_the_disk_holds_up_no_later_one(store, monkeypatch
         return await slow, quick, overtook
 
     assert asyncio.run(one_after_the_other()) == (30.0, 30.0, True)
+
+
+def test_a_read_leaves_the_loop_only_for_storage(store, monkeypatch):
+    local, reader, fetchers, readers = LocalReads(Standalone(store)), Reader(store.plan), [], []
+    fetch, read = RocksStorage.get, store.engine.read
+    monkeypatch.setattr(RocksStorage, "get", lambda *asked: fetchers.append(threading.get_ident()) or fetch(*asked))
+    monkeypatch.setattr(store.engine, "read", lambda *asked: readers.append(threading.get_ident()) or read(*asked))
+    asked = reader.prepare([{"user": "ann"}], ["spend_1h"], parse_instant(AT))
+
+    for _ in range(2):
+        readers.clear()
+        assert asked.finish(asyncio.run(local.read(asked.lookups)).answers) == [{"spend_1h": 30.0}]
+    assert fetchers
+    assert threading.get_ident() not in fetchers
+    assert readers == [threading.get_ident()]

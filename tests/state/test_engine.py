@@ -62,6 +62,22 @@ def test_reads_are_right_through_a_cache_that_holds_nothing():
     assert host.engine.read("s", [COUNT], asked, np.full(3000, HOUR))[0].to_list() == [5010] + [10] * 2999
 
 
+@pytest.mark.parametrize(
+    ("was_read", "capacity", "from_storage"), [(True, 64 << 20, False), (False, 64 << 20, True), (True, 1 << 20, True)]
+)
+def test_what_is_saved_or_merged_stays_cached_if_it_is_small_and_there_are_reads(was_read, capacity, from_storage):
+    keys, cache = [f"k{i % 3000}" for i in range(30_000)] + ["k0"] * 5000, PageCache(capacity)
+    host = Host(SUM, cache=cache).ingest(batch("first", [0], v=[1]))
+    assert not was_read or host.read("first", HOUR) == [1]
+    host.ingest(batch(keys, np.arange(len(keys)), v=np.full(len(keys), 2)))
+    for step in (lambda: None, lambda: host.settle(fully=True))[: 1 + was_read]:
+        step()
+        before = host.engine.stats().storage_reads
+        assert [host.read(key, HOUR) for key in ("k0", "k1", "k2999")] == [[10_020], [20], [20]]
+        assert (host.engine.stats().storage_reads > before) == from_storage
+        assert cache.size <= capacity
+
+
 def test_entities_whose_hashes_collide_keep_their_own_values(monkeypatch):
     real = hashing.hashes
     monkeypatch.setattr(hashing, "hashes", lambda rows: real(rows) & 3)

@@ -7,6 +7,7 @@ event loop share their calls: none waits for company, and the busier the server,
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ from muntin.planner import Plan
 from muntin.planner.reads import Answer, Lookup, Reader, answer, by_shard, merged
 from muntin.serving.backend import Backend, Shard
 from muntin.state.engine import Engine
+from muntin.state.runs.cache import only_cached
 from muntin.state.runs.run import address_of
 from muntin.state.storage import MemoryStorage
 from muntin.turns import be_urgent
@@ -74,21 +76,24 @@ class LocalReads:
         return await shared or (await asyncio.wrap_future(_READERS.submit(self._read, [lookups])))[0]
 
     def _read_waiting(self) -> None:
-        """Any read may have to wait for the disk, so another thread does it, and the loop waits only a moment."""
+        """A read that needs storage may have to wait for the disk. Another thread does it, and the loop waits only a
+        moment for that."""
         waiting, self._waiting = self._waiting, []
+        read = partial(self._read_or_not, [lookups for lookups, _ in waiting])
 
         def deliver(found: Sequence[Answers | None]) -> None:
             for (_, future), answers in zip(waiting, found, strict=True):
                 if not future.cancelled():
                     future.set_result(answers)
 
+        with only_cached():
+            cached = read()
         try:
-            reading = _READERS.submit(self._read_or_not, [lookups for lookups, _ in waiting])
-            deliver(reading.result(_MOMENT))
+            deliver(cached if all(cached) else (reading := _READERS.submit(read)).result(_MOMENT))
         except TimeoutError:
             asyncio.wrap_future(reading).add_done_callback(lambda done: deliver(done.result()))
         except RuntimeError:  # No thread could be started. Each request tries again, and has its own error.
-            deliver([None] * len(waiting))
+            deliver(cached)
 
     def _read_or_not(self, requests: list[Sequence[Lookup]]) -> Sequence[Answers | None]:
         try:

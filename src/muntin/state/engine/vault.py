@@ -81,7 +81,7 @@ class Vault:
         if not self._has_manifest:
             Outbox(self.blobs).commit({manifest.KEY: msgspec.msgpack.encode(Manifest())}, ())
             self._has_manifest = True
-        return Outbox(self.blobs)
+        return Outbox(self.blobs, self.cache.room_for_new)
 
     def change(self, **changes: Any) -> None:
         """In memory only."""
@@ -105,8 +105,12 @@ class Vault:
             if "erased" in changes:
                 last[erasures.KEY] = new.erased.encoded()
             unread = [entry for entry in self._retired if entry[0]() is None]
-            (outbox or self.outbox()).commit(last, [key for _, keys in unread for key in keys])
+            outbox = outbox or self.outbox()
+            outbox.commit(last, [key for _, keys in unread for key in keys])
             self._retired = [entry for entry in self._retired if entry not in unread]
+            for run in new.saved_runs():
+                if PREFIX + run.info.id in outbox.kept:
+                    self.cache.take_new(run, outbox.kept)
             with self.lock:
                 gone, self.now = self.now.saved_runs() - new.saved_runs(), changed(self.now)
             for run in gone:

@@ -89,14 +89,21 @@ class Blobs:
 class Outbox:
     """Blobs on their way to storage. Pages go ahead as they pile up; they count only once a manifest names them."""
 
-    def __init__(self, blobs: Blobs) -> None:
-        self._blobs = blobs
+    def __init__(self, blobs: Blobs, keep: int = 0) -> None:
+        self._blobs, self._keep = blobs, keep
         self._puts: list[tuple[bytes, bytes]] = []
         self._size = 0
+        self.kept: dict[bytes, memoryview] = {}
+        """All that was put, as `Blobs.get` would give it; or nothing, if that is more than `keep` bytes."""
 
     def put(self, key: bytes, data: bytes | memoryview) -> None:
         give_way()
-        for part in self._parts(key, data):
+        blob, self._keep = seal(key, data), self._keep - len(data)
+        if self._keep >= 0:
+            self.kept[key] = memoryview(blob)[_HEADER.size :]
+        else:
+            self.kept.clear()
+        for part in _parts(key, blob):
             if self._size >= _WRITE:
                 self._blobs.write(self._puts)
                 self._puts, self._size = [], 0
@@ -105,13 +112,14 @@ class Outbox:
 
     def commit(self, last: dict[bytes, bytes], deletes: Sequence[bytes]) -> None:
         """Write what is left, with blobs that must change together."""
-        puts = self._puts + [part for key, data in last.items() for part in self._parts(key, data)]
+        puts = self._puts + [part for key, data in last.items() for part in _parts(key, seal(key, data))]
         self._blobs.write(puts, deletes[:_DELETES])
         self._puts, self._size = [], 0
         self._blobs.delete(deletes[_DELETES:])
 
-    @staticmethod
-    def _parts(key: bytes, data: bytes | memoryview) -> list[tuple[bytes, bytes]]:
-        if len(blob := seal(key, data)) <= _PART:
-            return [(key, blob)]
-        return [(name, blob[i * _PART : (i + 1) * _PART]) for i, name in enumerate(part_keys(key, len(data)))]
+
+def _parts(key: bytes, blob: bytes) -> list[tuple[bytes, bytes]]:
+    if len(blob) <= _PART:
+        return [(key, blob)]
+    names = part_keys(key, len(blob) - _HEADER.size)
+    return [(name, blob[i * _PART : (i + 1) * _PART]) for i, name in enumerate(names)]

@@ -1,15 +1,36 @@
-"""The pages of stored runs that reads have needed."""
+"""The pages of stored runs that reads have needed, or soon will."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from threading import Lock
 
 import numpy as np
 
 from muntin.state.runs.run import Run, address_of, page_key
 from muntin.state.words.jit import Ints, zeros
+from muntin.turns import give_way
 
 _STEPS = 32
 """A full cache is emptied in about this many steps, since each one looks at every run."""
+_AT_ONCE = 64
+"""Pages that are taken in between two chances for reads."""
+
+_may_fetch = ContextVar("may_fetch", default=True)
+
+
+class NotCachedError(Exception):
+    pass
+
+
+@contextmanager
+def only_cached() -> Iterator[None]:
+    """For a thread that must never wait for a disk: a read that needs storage raises `NotCachedError` instead."""
+    token = _may_fetch.set(False)
+    try:
+        yield
+    finally:
+        _may_fetch.reset(token)
 
 
 class _Loaded:
@@ -39,8 +60,24 @@ class PageCache:
         self._taken = 0
         self._lock = Lock()
 
+    @property
+    def room_for_new(self) -> int:
+        """The most to take in from one checkpoint or merge. Every read looks into every run, so the pages of a small
+        one are the likeliest to be wanted; but not before anything has been read."""
+        return self.capacity // 8 if self.size else 0
+
+    def take_new(self, run: Run, written: Mapping[bytes, memoryview]) -> None:
+        """Hold the pages of a run that has just been written."""
+        for first in range(0, len(run.table), _AT_ONCE):
+            give_way()
+            pages = range(first, min(first + _AT_ONCE, len(run.table)))
+            self.load([(run, page) for page in pages], lambda keys: [written[key] for key in keys])
+        self.trim()
+
     def load(self, wanted: Sequence[tuple[Run, int]], get: Callable[[list[bytes]], list[memoryview]]) -> None:
         """It may go over its capacity until `trim`, so that one read always fits."""
+        if not _may_fetch.get():
+            raise NotCachedError
         found = get([page_key(run.info.id, page) for run, page in wanted])
         with self._lock:
             for (run, page), data in zip(wanted, found, strict=True):
