@@ -4,12 +4,15 @@ Left alone, CPython shares it evenly, and each hand-over costs a wait and cold c
 times longer as there are busy threads.
 """
 
+import ctypes
+import math
 import selectors
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from select import POLLIN
 from typing import Any
 
 from muntin.scheduling import ask_for_short_slices
@@ -31,10 +34,23 @@ class _Job:
     since: float
 
 
+class _Wake(ctypes.Structure):
+    """A `struct pollfd`. The kernel sets `has_work` as the loop wakes, so other threads see it before the loop has the
+    GIL. They would otherwise keep that: whenever they let it go for a moment, the loop's wait for it starts anew."""
+
+    _fields_ = (("fd", ctypes.c_int), ("events", ctypes.c_short), ("has_work", ctypes.c_short))
+
+    def __init__(self, selector: int) -> None:
+        self.fd, self.events, self.done = selector, POLLIN, threading.Lock()
+        self.done.acquire()
+
+
+_poll = ctypes.CDLL(None).poll
 _turn = threading.Lock()
 _background: dict[int, _Job] = {}
-_serving: dict[int, threading.Lock] = {}
-"""The thread of each event loop that has work, with a lock that it holds until it has none."""
+_servers: dict[int, _Wake] = {}
+_fetchers: dict[int, _Wake] = {}
+"""By the thread of each event loop."""
 _urgent: set[int] = set()
 _keep_until = _stuck_after = 0.0
 
@@ -72,25 +88,33 @@ def in_background() -> Iterator[None]:
 
 def give_way() -> None:
     """Wait while more urgent work goes on. Long work calls this several times a millisecond."""
-    if _background and _turn.locked() and (job := _background.get(threading.get_ident())):
+    me = threading.get_ident()
+    if (job := _background.get(me)) and (batch := _turn if _turn.locked() else _busy(_fetchers)):
         now = time.monotonic()
         credit = min(job.credit + (_SLOWEST - 1) * (now - job.since), _PATIENCE)
-        if credit > 0 and _turn.acquire(timeout=credit):
-            _turn.release()
+        if credit > 0 and batch.acquire(timeout=credit):
+            batch.release()
         job.since = time.monotonic()
         job.credit = credit - (job.since - now)
-    if _serving and (me := threading.get_ident()) not in _serving and me not in _urgent:
-        _wait_for_reads()
+    if _servers and me not in _servers and me not in _urgent and (reads := _busy(_servers)):
+        _wait_for(reads)
 
 
-def _wait_for_reads() -> None:
+def _busy(wakes: dict[int, _Wake]) -> "threading.Lock | None":
+    """A lock that is held until some loop that has work has none."""
+    for wake in list(wakes.values()):
+        if wake.has_work:
+            return wake.done
+    return None
+
+
+def _wait_for(reads: threading.Lock) -> None:
     global _keep_until
     if time.monotonic() > _keep_until:
-        for busy in list(_serving.values()):
-            if busy.acquire(timeout=_GIVEN):
-                busy.release()
-            else:
-                _keep_until = time.monotonic() + _KEPT
+        if reads.acquire(timeout=_GIVEN):
+            reads.release()
+        else:
+            _keep_until = time.monotonic() + _KEPT
 
 
 def be_urgent() -> None:
@@ -99,35 +123,49 @@ def be_urgent() -> None:
     ask_for_short_slices()
 
 
-class GivingWay(selectors.DefaultSelector):
-    """The selector of an event loop that does a library's long work, which would never call `give_way` itself."""
+class _Awaited(selectors.DefaultSelector):
+    """The selector of an event loop that other threads can wait for."""
+
+    _wakes: dict[int, _Wake]
+
+    def select(self, timeout: float | None = None) -> list[Any]:
+        if timeout != 0 or threading.get_ident() not in self._wakes:
+            self.rest()
+            self._wakes[threading.get_ident()] = wake = _Wake(self.fileno())
+            _poll(ctypes.byref(wake), 1, -1 if timeout is None else math.ceil(timeout * 1000))
+        if ready := super().select(0):
+            self._wakes[threading.get_ident()].has_work = POLLIN  # It may have been woken by a timer.
+        return ready
+
+    def rest(self) -> None:
+        """The loop has no more work for now."""
+        if wake := self._wakes.pop(threading.get_ident(), None):
+            wake.done.release()
+
+    def close(self) -> None:
+        self.rest()
+        super().close()
+
+
+class ReadsFirst(_Awaited):
+    """For a server's loop, to which all other work gives way."""
+
+    _wakes, _polled = _servers, 0.0
+
+    def select(self, timeout: float | None = None) -> list[Any]:
+        if timeout == 0 and time.monotonic() < self._polled + _POLL:
+            return []
+        ready, self._polled = super().select(timeout), time.monotonic()
+        return ready
+
+
+class BatchesNext(_Awaited):
+    """For a loop that fetches a batch. It gives way to reads, which the library's work would never do itself, and work
+    in the background gives way to it, except while it waits for Kafka."""
+
+    _wakes = _fetchers
 
     def select(self, timeout: float | None = None) -> list[Any]:
         ready = super().select(timeout)
         give_way()
         return ready
-
-
-class ReadsFirst(selectors.DefaultSelector):
-    """The selector of an event loop to which other threads give way."""
-
-    _polled = 0.0
-
-    def select(self, timeout: float | None = None) -> list[Any]:
-        if timeout != 0:
-            self._rest()
-        elif time.monotonic() < self._polled + _POLL:
-            return []
-        ready, self._polled = super().select(timeout), time.monotonic()
-        if ready and threading.get_ident() not in _serving:
-            (busy := threading.Lock()).acquire()
-            _serving[threading.get_ident()] = busy
-        return ready
-
-    def close(self) -> None:
-        self._rest()
-        super().close()
-
-    def _rest(self) -> None:
-        if busy := _serving.pop(threading.get_ident(), None):
-            busy.release()

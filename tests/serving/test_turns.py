@@ -1,7 +1,10 @@
 """Long work waits for a server's event loop, but never for ever."""
 
 import asyncio
+import socket
+import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from muntin import turns
@@ -22,6 +25,34 @@ def test_other_threads_wait_while_the_loop_has_work_and_go_on_once_it_has_none(m
 
     with ThreadPoolExecutor(1) as pool:
         run_ahead(serve(pool))
+
+
+def test_a_busy_thread_gives_way_before_the_loop_has_the_gil():
+    """With so long an interval, the interpreter would never take the GIL from it."""
+    served, interval = threading.Event(), sys.getswitchinterval()
+
+    def keep_busy(client):
+        time.sleep(0.2)
+        client.send(b"request")
+        deadline = time.monotonic() + 30
+        while not served.is_set() and time.monotonic() < deadline:
+            turns.give_way()
+        return served.is_set()
+
+    async def serve(pool, server, client):
+        server.setblocking(False)
+        work = pool.submit(keep_busy, client)
+        await asyncio.get_running_loop().sock_recv(server, 10)
+        served.set()
+        return await asyncio.wrap_future(work)
+
+    server, client = socket.socketpair()
+    sys.setswitchinterval(600)
+    try:
+        with server, client, ThreadPoolExecutor(1) as pool:
+            assert run_ahead(serve(pool, server, client))
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def test_a_thread_that_the_loop_waits_for_does_not_wait_for_the_loop(monkeypatch):
@@ -67,6 +98,20 @@ def test_background_work_waits_for_a_batch(monkeypatch):
             work = pool.submit(in_the_background)
             assert not wait([work], 0.2).done
         assert work.result(120) == 1000
+
+
+def test_background_work_waits_for_a_fetch_except_while_that_waits_for_kafka(monkeypatch):
+    monkeypatch.setattr(turns, "_PATIENCE", 600)
+
+    async def fetch(pool):
+        await woken()
+        work = pool.submit(in_the_background)
+        assert not wait([work], 0.2).done
+        return await asyncio.wrap_future(work)
+
+    runner = asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(turns.BatchesNext()))
+    with ThreadPoolExecutor(1) as pool, runner:
+        assert runner.run(fetch(pool)) == 1000
 
 
 def test_batches_that_never_end_do_not_stop_background_work():

@@ -17,7 +17,7 @@ from muntin.errors import MuntinError
 from muntin.topics.cluster import LostInputError
 from muntin.topics.record_batches import RecordBatch
 from muntin.topics.settings import Broker
-from muntin.turns import GivingWay
+from muntin.turns import BatchesNext
 
 log = logging.getLogger(__name__)
 
@@ -96,12 +96,21 @@ vars(fetcher).update(MemoryRecords=_Fetched, PartitionRecords=_Unpacking)
 conn.READER_LIMIT = 1 << 24  # With less, the socket is paused and resumed many times in each fetch.
 
 
+class _Loop(asyncio.SelectorEventLoop):
+    async def create_connection(self, *arguments: Any, **options: Any) -> Any:
+        """asyncio would take 256 KB from the socket at a time, and let the GIL go twice for each."""
+        transport, protocol = await super().create_connection(*arguments, **options)
+        vars(transport)["max_size"] = 4 << 20
+        return transport, protocol
+
+
 class Fetcher:
     """For one thread, on which it runs an event loop during each call. It outlasts any absence of Kafka."""
 
     def __init__(self, broker: Broker, topic: str, fetch_bytes: int) -> None:
         self._broker, self._topic, self._fetch_bytes = broker, topic, fetch_bytes
-        self._loop = asyncio.SelectorEventLoop(GivingWay())
+        self._selector = BatchesNext()
+        self._loop = _Loop(self._selector)
         self._consumer: AIOKafkaConsumer | None = None
         self._starts: Mapping[int, int] | None = None
         self.behind = False
@@ -120,6 +129,8 @@ class Fetcher:
             raise LostInputError(f"Kafka no longer has offset {offset} of {self._topic}[{lost.partition}]") from error
         except errors.KafkaError as error:
             raise MuntinError(f"cannot read the topic {self._topic}: {error!r}") from error
+        finally:
+            self._selector.rest()
 
     def close(self) -> None:
         if self._consumer:
