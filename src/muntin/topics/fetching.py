@@ -96,21 +96,13 @@ vars(fetcher).update(MemoryRecords=_Fetched, PartitionRecords=_Unpacking)
 conn.READER_LIMIT = 1 << 24  # With less, the socket is paused and resumed many times in each fetch.
 
 
-class _Loop(asyncio.SelectorEventLoop):
-    async def create_connection(self, *arguments: Any, **options: Any) -> Any:
-        """asyncio would take 256 KB from the socket at a time, and let the GIL go twice for each."""
-        transport, protocol = await super().create_connection(*arguments, **options)
-        vars(transport)["max_size"] = 4 << 20
-        return transport, protocol
-
-
 class Fetcher:
     """For one thread, on which it runs an event loop during each call. It outlasts any absence of Kafka."""
 
     def __init__(self, broker: Broker, topic: str, fetch_bytes: int) -> None:
         self._broker, self._topic, self._fetch_bytes = broker, topic, fetch_bytes
         self._selector = BatchesNext()
-        self._loop = _Loop(self._selector)
+        self._loop = asyncio.SelectorEventLoop(self._selector)
         self._consumer: AIOKafkaConsumer | None = None
         self._starts: Mapping[int, int] | None = None
         self.behind = False
