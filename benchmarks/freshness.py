@@ -27,7 +27,7 @@ from tests.support.kafka import end_offsets
 READS_PER_SECOND = 200
 MARKERS_PER_SECOND = 20
 CONNECTIONS = 32
-TICK, POLL = 0.005, 0.01
+TICK, POLL = 0.01, 0.02
 LOADS = ((1 / 4, "A quarter of it", 15), (1 / 2, "Half", 30), (2 / 3, "Two thirds", 15))
 """Each share of the top rate, and for how many seconds it is sent."""
 PARTITIONS = 8
@@ -36,7 +36,7 @@ DAYS = 7
 
 def measure(run: Run) -> Iterator[Row]:
     spawning = multiprocessing.get_context("spawn")
-    with payments_fleet(run, PARTITIONS) as fleet, ProcessPoolExecutor(1, spawning) as process:
+    with payments_fleet(run, PARTITIONS, log_in_memory=True) as fleet, ProcessPoolExecutor(1, spawning) as process:
         backlog = split(payments.events(run.size(30_000_000, 40_000), DAYS))
         top, _, _ = workers(1, fleet.broker, run.scratch / "top", *backlog, PARTITIONS)
         del backlog

@@ -85,6 +85,7 @@ def workers(
         rows = payments.witnesses(frame)
         payments.check_features(frame, rows, fleet.get(rows, at=payments.just_after(frame)))
         stored, merges = total(fleet, "muntin_state_bytes"), total(fleet, "muntin_merges_total") - merged
+    kafka.delete_topics(address, fleet.name)
     return Took(ended - began, took.cpu).rate(rest.height, "events/s"), stored / frame.height, merges
 
 

@@ -14,9 +14,11 @@ DECLARATION = declaring(payments.pipeline, name="{name}", topic="{name}-payments
 
 
 @contextlib.contextmanager
-def payments_fleet(run: Run, partitions: int = 8, topic_partitions: int = kafka.PARTITIONS) -> Iterator[Fleet]:
+def payments_fleet(
+    run: Run, partitions: int = 8, topic_partitions: int = kafka.PARTITIONS, log_in_memory: bool = False
+) -> Iterator[Fleet]:
     with (
-        kafka.broker(run) as address,
+        kafka.broker(run, log_in_memory) as address,
         Fleet(address, run.scratch, DECLARATION, partitions=partitions, session_timeout=6) as fleet,
     ):
         fleet.create_topic("payments", topic_partitions)

@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import tempfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import polars as pl
 from confluent_kafka import IsolationLevel, Producer, TopicPartition
@@ -19,13 +21,27 @@ PARTITIONS = 4
 
 
 @contextlib.contextmanager
-def broker(run: Run) -> Iterator[str]:
-    """The address of a broker that compiles and compacts as in production; or else MUNTIN_TEST_BROKER."""
+def broker(run: Run, in_memory: bool = False) -> Iterator[str]:
+    """The address of a broker that compiles and compacts as in production; or else MUNTIN_TEST_BROKER.
+
+    A log `in_memory` stands in for a disk of the broker's own, whose bursts of writing would not stall a worker.
+    """
     if address := os.environ.get("MUNTIN_TEST_BROKER"):
         yield address
         return
-    with Broker(run.scratch / "kafka", jvm=("-Xmx2g",), properties={"log.cleaner.backoff.ms": 15_000}) as running:
+    properties = {"log.cleaner.backoff.ms": 15_000, "log.segment.delete.delay.ms": 5000}
+    with (
+        tempfile.TemporaryDirectory(prefix="muntin-kafka-", dir="/dev/shm" if in_memory else run.scratch) as folder,
+        Broker(Path(folder), jvm=("-Xmx2g",), properties=properties) as running,
+    ):
         yield running.address
+
+
+def delete_topics(address: str, fleet: str) -> None:
+    """Of a fleet that has been timed, so that the broker does not compact them during the next timing."""
+    admin = AdminClient({"bootstrap.servers": address})
+    for deletion in admin.delete_topics([name for name in admin.list_topics().topics if fleet in name]).values():
+        deletion.result()
 
 
 def new_topic(address: str) -> str:
