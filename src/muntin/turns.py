@@ -6,13 +6,12 @@ times longer as there are busy threads.
 
 import ctypes
 import math
+import select
 import selectors
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from select import POLLIN
 from typing import Any
 
 from muntin.scheduling import ask_for_short_slices
@@ -27,11 +26,26 @@ _SLOWEST = 10
 """Giving way to batches makes work in the background at most this many times slower."""
 
 
-@dataclass
-class _Job:
-    credit: float
-    """Seconds for which it may still wait. It earns them by working."""
-    since: float
+class _Credit:
+    """The seconds for which a thread may still wait: `rate` for each second in which it has not, up to `most`."""
+
+    def __init__(self, most: float, rate: float) -> None:
+        self._most, self._rate, self._left, self._since = most, rate, most, time.monotonic()
+
+    def wait_for(self, work: threading.Lock) -> bool:
+        """False if the credit ran out first."""
+        now = time.monotonic()
+        left = min(self._left + self._rate * (now - self._since), self._most)
+        if ended := left > 0 and work.acquire(timeout=left):
+            work.release()
+        self._since = time.monotonic()
+        self._left = left - (self._since - now)
+        return ended
+
+
+class _EachThread(threading.local):
+    def __init__(self) -> None:
+        self.for_reads = _Credit(_GIVEN, _GIVEN / _KEPT)
 
 
 class _Wake(ctypes.Structure):
@@ -41,13 +55,13 @@ class _Wake(ctypes.Structure):
     _fields_ = (("fd", ctypes.c_int), ("events", ctypes.c_short), ("has_work", ctypes.c_short))
 
     def __init__(self, selector: int) -> None:
-        self.fd, self.events, self.done = selector, POLLIN, threading.Lock()
+        self.fd, self.events, self.done = selector, select.POLLIN, threading.Lock()
         self.done.acquire()
 
 
-_poll = ctypes.CDLL(None).poll
 _turn = threading.Lock()
-_background: dict[int, _Job] = {}
+_own = _EachThread()
+_background: dict[int, _Credit] = {}
 _servers: dict[int, _Wake] = {}
 _fetchers: dict[int, _Wake] = {}
 """By the thread of each event loop."""
@@ -79,7 +93,7 @@ def wait_for_turns() -> None:
 @contextmanager
 def in_background() -> Iterator[None]:
     """For work that no event waits for."""
-    _background[threading.get_ident()] = _Job(_PATIENCE, time.monotonic())
+    _background[threading.get_ident()] = _Credit(_PATIENCE, _SLOWEST - 1)
     try:
         yield
     finally:
@@ -88,16 +102,13 @@ def in_background() -> Iterator[None]:
 
 def give_way() -> None:
     """Wait while more urgent work goes on. Long work calls this several times a millisecond."""
+    global _keep_until
     me = threading.get_ident()
-    if (job := _background.get(me)) and (batch := _turn if _turn.locked() else _busy(_fetchers)):
-        now = time.monotonic()
-        credit = min(job.credit + (_SLOWEST - 1) * (now - job.since), _PATIENCE)
-        if credit > 0 and batch.acquire(timeout=credit):
-            batch.release()
-        job.since = time.monotonic()
-        job.credit = credit - (job.since - now)
-    if _servers and me not in _servers and me not in _urgent and (reads := _busy(_servers)):
-        _wait_for(reads)
+    if (credit := _background.get(me)) and (batch := _turn if _turn.locked() else _busy(_fetchers)):
+        credit.wait_for(batch)
+    reads = _busy(_servers) if _servers and me not in _servers and me not in _urgent else None
+    if reads and time.monotonic() > _keep_until and not _own.for_reads.wait_for(reads):
+        _keep_until = time.monotonic() + _KEPT
 
 
 def _busy(wakes: dict[int, _Wake]) -> "threading.Lock | None":
@@ -106,15 +117,6 @@ def _busy(wakes: dict[int, _Wake]) -> "threading.Lock | None":
         if wake.has_work:
             return wake.done
     return None
-
-
-def _wait_for(reads: threading.Lock) -> None:
-    global _keep_until
-    if time.monotonic() > _keep_until:
-        if reads.acquire(timeout=_GIVEN):
-            reads.release()
-        else:
-            _keep_until = time.monotonic() + _KEPT
 
 
 def be_urgent() -> None:
@@ -128,13 +130,17 @@ class _Awaited(selectors.DefaultSelector):
 
     _wakes: dict[int, _Wake]
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._poll = ctypes.CDLL(None).poll
+
     def select(self, timeout: float | None = None) -> list[Any]:
         if timeout != 0 or threading.get_ident() not in self._wakes:
             self.rest()
             self._wakes[threading.get_ident()] = wake = _Wake(self.fileno())
-            _poll(ctypes.byref(wake), 1, -1 if timeout is None else math.ceil(timeout * 1000))
+            self._poll(ctypes.byref(wake), 1, -1 if timeout is None else math.ceil(timeout * 1000))
         if ready := super().select(0):
-            self._wakes[threading.get_ident()].has_work = POLLIN  # It may have been woken by a timer.
+            self._wakes[threading.get_ident()].has_work = select.POLLIN  # It may have been woken by a timer.
         return ready
 
     def rest(self) -> None:

@@ -2,6 +2,7 @@
 
 import random
 import struct
+import threading
 import time
 from contextlib import closing
 
@@ -11,6 +12,7 @@ from aiokafka.consumer import fetcher
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from confluent_kafka import Producer
 
+from muntin import turns
 from muntin.topics.batches import OFFSET_BITS
 from muntin.topics.cluster import Cluster, LostInputError
 from muntin.topics.follower import Follower
@@ -67,6 +69,15 @@ def test_any_stretch_of_a_topic_reads_as_another_client_reads_it(broker, codec):
         for starts, stops in (({0: 700, 1: 1510}, {0: 1600, 1: 1777}), ({0: 1, 1: 1499}, {0: 2, 1: 1523})):
             follower.go_to(starts)
             assert read(follower, stops, stops) == [row for row in whole if starts[row[0]] <= row[1] < stops[row[0]]]
+
+
+def test_background_work_does_not_wait_for_a_fetch_that_has_ended(broker):
+    topic = kafka.create_topic(broker, kafka.unique("source"), 1)
+    kafka.produce(broker, topic, range(10))
+    with follow(broker, topic) as follower:
+        follower.go_to({0: 0})
+        assert len(read(follower, {0: 10})) == 10
+        assert threading.get_ident() not in turns._fetchers
 
 
 def test_a_partition_that_is_left_costs_the_others_nothing_that_was_fetched(broker):

@@ -1,6 +1,7 @@
 """Long work waits for a server's event loop, but never for ever."""
 
 import asyncio
+import ctypes
 import socket
 import sys
 import threading
@@ -33,7 +34,7 @@ def test_a_busy_thread_gives_way_before_the_loop_has_the_gil():
 
     def keep_busy(client):
         time.sleep(0.2)
-        client.send(b"request")
+        ctypes.PyDLL(None).write(client.fileno(), b"request", 7)  # which keeps the GIL
         deadline = time.monotonic() + 30
         while not served.is_set() and time.monotonic() < deadline:
             turns.give_way()
@@ -77,6 +78,23 @@ def test_a_loop_that_never_rests_does_not_stop_other_work():
         assert run_ahead(serve(pool)) == 100_000
 
 
+def test_a_loop_that_rests_only_for_a_moment_does_not_stop_other_work():
+    async def serve(pool):
+        loop, work = asyncio.get_running_loop(), pool.submit(lambda: [turns.give_way() for _ in range(300_000)])
+        deadline = time.monotonic() + 60
+        server, client = socket.socketpair()
+        with server, client:
+            loop.add_reader(server, time.sleep, 0.002)  # Nothing is taken, so there is always more to do.
+            client.send(b"request")
+            while not work.done() and time.monotonic() < deadline:
+                await asyncio.sleep(0.05)
+            loop.remove_reader(server)
+        return work.done()
+
+    with ThreadPoolExecutor(1) as pool:
+        assert run_ahead(serve(pool))
+
+
 def test_a_thread_that_is_stuck_in_its_turn_does_not_stop_the_others():
     def work():
         with turns.in_turn():
@@ -107,7 +125,7 @@ def test_background_work_waits_for_a_fetch_except_while_that_waits_for_kafka(mon
         await woken()
         work = pool.submit(in_the_background)
         assert not wait([work], 0.2).done
-        return await asyncio.wrap_future(work)
+        return await asyncio.wait_for(asyncio.wrap_future(work), 120)
 
     runner = asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(turns.BatchesNext()))
     with ThreadPoolExecutor(1) as pool, runner:

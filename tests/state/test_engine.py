@@ -75,7 +75,17 @@ def test_what_is_saved_or_merged_stays_cached_if_it_is_small_and_there_are_reads
         before = host.engine.stats().storage_reads
         assert [host.read(key, HOUR) for key in ("k0", "k1", "k2999")] == [[10_020], [20], [20]]
         assert (host.engine.stats().storage_reads > before) == from_storage
-        assert cache.size <= capacity
+
+
+def test_checkpoints_keep_the_cache_within_its_capacity_and_an_engine_can_leave_it():
+    cache, keys = PageCache(1 << 20), [f"k{i}" for i in range(1000)]
+    host = Host(SUM, cache=cache).ingest(batch("first", [0], v=[1]))
+    host.read("first", HOUR)
+    for time in range(60):
+        host.ingest(batch(keys, np.full(1000, time), v=np.full(1000, 2)))
+    assert cache.capacity / 2 < cache.size <= cache.capacity
+    host.engine.uncache()
+    assert cache.size == 0
 
 
 def test_entities_whose_hashes_collide_keep_their_own_values(monkeypatch):

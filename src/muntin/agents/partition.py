@@ -110,6 +110,8 @@ class Partition:
             for companion in self._companions:
                 companion.close()
             self.storage.close()
+            if self.opened:
+                self.engine.uncache()
 
     def may_skip_queue(self, batch: Batch) -> bool:
         """Whether intake can hand this over without passing a batch that is still on its way through Kafka."""

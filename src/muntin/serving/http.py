@@ -101,6 +101,7 @@ class _Api:
 
     async def features(self, request: web.Request) -> web.Response:
         body = await _body(request, wire.MAX_READ_BYTES)
+        await asyncio.shield(self._warm)
         try:
             asked = (_read_msgpack if request.headers.get("Content-Type") == wire.MSGPACK else _read_json)(body)
         except (ValueError, RecursionError) as error:
@@ -137,6 +138,7 @@ class _Api:
             raise
 
     async def lookups(self, request: web.Request) -> web.Response:
+        await asyncio.shield(self._warm)
         body = await self._gatherer.serve(await _body(request, wire.MAX_EVENTS_BYTES))
         return web.Response(body=body, content_type=wire.MSGPACK)
 

@@ -170,6 +170,10 @@ class Engine:
                 staged = None
             self._vault.commit(restock=lambda stock: stock.without_unused(self._specs), staged=staged)
 
+    def uncache(self) -> None:
+        """Once its storage is closed, take this engine's pages out of a cache that others go on using."""
+        self._vault.uncache()
+
     def erase(self, names: Sequence[str], keys: Keys, until: int) -> None:
         """Remove entities from every state with these key names, for good: their events up to `until` stay out."""
         upkeep.erase(self._vault, tuple(names), keys, until)

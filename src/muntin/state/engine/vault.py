@@ -108,14 +108,19 @@ class Vault:
             outbox = outbox or self.outbox()
             outbox.commit(last, [key for _, keys in unread for key in keys])
             self._retired = [entry for entry in self._retired if entry not in unread]
-            for run in new.saved_runs():
-                if PREFIX + run.info.id in outbox.kept:
-                    self.cache.take_new(run, outbox.kept)
             with self.lock:
                 gone, self.now = self.now.saved_runs() - new.saved_runs(), changed(self.now)
             for run in gone:
                 self.cache.forget(run)
                 self._retired.append((weakref.ref(run), run.stored_keys()))
+            for run in (run for shelf in new.stock.shelves for run in shelf.saved):
+                if PREFIX + run.info.id in outbox.kept:
+                    self.cache.take_new(run, outbox.kept)
+
+    def uncache(self) -> None:
+        with self._writing:
+            for run in self.now.saved_runs():
+                self.cache.forget(run)
 
     def tidy(self) -> bool:
         """Delete what a crash left behind, and replaced runs that no read still holds. False if one is still held."""

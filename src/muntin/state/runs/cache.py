@@ -63,7 +63,7 @@ class PageCache:
     @property
     def room_for_new(self) -> int:
         """The most to take in from one checkpoint or merge. Every read looks into every run, so the pages of a small
-        one are the likeliest to be wanted; but not before anything has been read."""
+        one are the likeliest to be wanted; but not while nothing that was read is held."""
         return self.capacity // 8 if self.size else 0
 
     def take_new(self, run: Run, written: Mapping[bytes, memoryview]) -> None:
@@ -72,7 +72,7 @@ class PageCache:
             give_way()
             pages = range(first, min(first + _AT_ONCE, len(run.table)))
             self.load([(run, page) for page in pages], lambda keys: [written[key] for key in keys])
-        self.trim()
+            self.trim()
 
     def load(self, wanted: Sequence[tuple[Run, int]], get: Callable[[list[bytes]], list[memoryview]]) -> None:
         """It may go over its capacity until `trim`, so that one read always fits."""
