@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from itertools import count, cycle, product
 
 import numpy as np
@@ -24,7 +25,7 @@ from benchmarks.support.rows import Figure, Row, Run
 from scripts.local import wait_until
 from tests.support.kafka import end_offsets
 
-READS_PER_SECOND = 200
+READS_PER_SECOND = (100, 200)
 MARKERS_PER_SECOND = 20
 CONNECTIONS = 32
 TICK, POLL = 0.01, 0.02
@@ -51,8 +52,8 @@ def measure(run: Run) -> Iterator[Row]:
         producer.list_topics(topic)
         rows, names = cycle(payments.witnesses(sent[0], 5000)), (f"marker{number}" for number in count())
 
-        def reads(done: Callable[[], bool]) -> list[float]:
-            return sample(lambda: next(rows), lambda row: client.get([row], at=at), READS_PER_SECOND, CONNECTIONS, done)
+        def reads(per_second: int, done: Callable[[], bool]) -> list[float]:
+            return sample(lambda: next(rows), lambda row: client.get([row], at=at), per_second, CONNECTIONS, done)
 
         def markers(done: Callable[[], bool]) -> list[float]:
             """Each is an event of a new user. The oldest that has not been seen is polled for."""
@@ -67,7 +68,10 @@ def measure(run: Run) -> Iterator[Row]:
 
             return sample(mark, look_for, MARKERS_PER_SECOND, 1, done)
 
-        probes = ("A read of 24 features", reads, 10), ("From sending an event to reading it", markers, 250)
+        probes = (
+            ("From sending an event to reading it", markers, 250),
+            *((f"A read of 24 features, {rate} a second", partial(reads, rate), 10) for rate in READS_PER_SECOND),
+        )
         with mt.Client(worker.url) as client:
             for (share, load, seconds), (job, probe, goal) in product(run.size(LOADS, [(1 / 2, "Half", 1)]), probes):
                 sent.append(payments.events(int(top.value * share * seconds), seconds / 86_400, len(sent), first_day))
@@ -83,8 +87,7 @@ def measure(run: Run) -> Iterator[Row]:
                 median, p99 = (Figure(float(each), "ms") for each in np.quantile(times, (0.5, 0.99)))
                 yield Row(f"{job}, median", median, detail=True, column=load)
                 yield Row(f"{job}, p99", p99, detail=True, column=load)
-                if probe is reads:
-                    yield Row("The worker's lag after those reads", Figure(lag, "s"), detail=True, column=load)
+                yield Row(f"{job}: the worker's lag at the end", Figure(lag, "s"), detail=True, column=load)
                 if share == 1 / 2:
                     yield Row(f"{job}, p99, at half the top ingest rate", p99, goal=goal)
         check(fleet, pl.concat(sent))
