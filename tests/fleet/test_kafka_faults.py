@@ -79,11 +79,11 @@ def test_input_that_kafka_deleted_unread_stops_the_worker_until_it_is_told_to_sk
 
 def test_a_write_with_one_record_that_kafka_refuses_leaves_nothing(broker, tmp_path, monkeypatch):
     topic = kafka.create_topic(broker, kafka.unique("changelog"), config={"max.message.bytes": "10000"})
-    changelog = Changelog(Cluster(Broker(broker)), topic, 0, tmp_path, 1 << 20)
+    changelog = Changelog(Cluster(Broker(broker)), topic, 0, tmp_path, 1 << 20, 64)
     with monkeypatch.context() as patch, pytest.raises(DisownedError):
         patch.setattr("muntin.topics.cluster.PATIENCE", 2)
         changelog.write([(b"page", bytes(2_000_000)), (b"manifest", b"names the page")], ())
-    Changelog(Cluster(Broker(broker)), topic, 0, tmp_path, 1 << 20).close()
+    Changelog(Cluster(Broker(broker)), topic, 0, tmp_path, 1 << 20, 64).close()
     assert [message.value() for message in kafka.read_topic(broker, topic)] == [b"", b""]  # the two fences
 
 

@@ -49,9 +49,11 @@ class _Stamp(Struct):
 class Changelog:
     """The engine's `Storage`. Making one fences the previous owner, and blocks."""
 
-    def __init__(self, cluster: Cluster, topic: str, partition: int, path: Path, write_buffer: int) -> None:
+    def __init__(
+        self, cluster: Cluster, topic: str, partition: int, path: Path, write_buffer: int, open_files: int
+    ) -> None:
         self._topic, self._partition, self._path = topic, partition, path
-        self._rocks = partial(RocksStorage, path, durable=False, write_buffer=write_buffer)
+        self._rocks = partial(RocksStorage, path, durable=False, write_buffer=write_buffer, open_files=open_files)
         self._identity = cluster.describe(topic)[0]
         self._producer = cluster.broker.producer(**{"transactional.id": f"{topic}.{partition}", "linger.ms": 100})
         self._fence_offset = self._fence(cluster)

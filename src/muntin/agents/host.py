@@ -87,7 +87,8 @@ class Host:
         def fence(number: int) -> Partition:
             topic = self.generation.topic("changelog", self.pool)
             buffer = max(1 << 20, self.options.write_buffer_bytes // self.generation.partitions)
-            storage = patiently(partial(Changelog, self.cluster, topic, number, path(number), buffer))
+            files = self.options.open_files // self.generation.partitions
+            storage = patiently(partial(Changelog, self.cluster, topic, number, path(number), buffer, files))
             return Partition(self, number, storage)
 
         with ThreadPoolExecutor(8) as pool:

@@ -1,5 +1,6 @@
 """What the user tells a worker, and how its one memory budget is shared out."""
 
+import resource
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,6 +47,11 @@ class Options:
     def write_buffer_bytes(self) -> int:
         """For all partitions' RocksDB, each of which may fill a second buffer while it flushes the first."""
         return self._share(1 / 16)
+
+    @property
+    def open_files(self) -> int:
+        """For all partitions' RocksDB: half of those that the process may have. Each takes some memory too."""
+        return min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2, 1 << 14)
 
     @property
     def job_bytes(self) -> int:

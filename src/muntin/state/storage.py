@@ -4,9 +4,20 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Lock
 from typing import Any, Protocol
 
-from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdict, WriteBatch, WriteOptions
+from rocksdict import (
+    BlockBasedOptions,
+    BottommostLevelCompaction,
+    Cache,
+    CompactOptions,
+    DBCompressionType,
+    Options,
+    Rdict,
+    WriteBatch,
+    WriteOptions,
+)
 
 from muntin.errors import StateError
 
@@ -14,6 +25,8 @@ Puts = Sequence[tuple[bytes, bytes]]
 
 _STALL = 0.005
 """Seconds between tries, while RocksDB has no room for a write."""
+_WASTE = 0.5
+"""Once deleted pages are this share of the blob files, the other pages are copied out of those."""
 
 
 class Storage(Protocol):
@@ -55,39 +68,44 @@ class MemoryStorage:
         pass
 
 
-def rocks_options(write_buffer: int = 32 << 20) -> Options:
-    """The engine caches pages and merges runs itself. So: little cache, and few compactions, whose many files a read
-    passes over by their filters."""
+def _options(write_buffer: int, open_files: int) -> Options:
+    """The engine caches pages and merges runs itself. So there is little cache, and pages go to blob files, which
+    compactions do not copy. Such a file is deleted with its last page, and a run's pages all go at once."""
     table = BlockBasedOptions()
     table.set_block_cache(Cache(1 << 20))
     table.set_bloom_filter(10, False)
-    table.set_block_size(16 << 10)
     options = Options(raw_mode=True)
     options.create_if_missing(True)
     options.set_block_based_table_factory(table)
     options.set_compression_type(DBCompressionType.none())
     options.set_write_buffer_size(write_buffer)
+    options.set_enable_blob_files(True)
+    options.set_min_blob_size(1 << 10)
+    options.set_blob_gc_age_cutoff(1.0)
+    options.set_blob_gc_force_threshold(_WASTE)
     options.set_level_zero_file_num_compaction_trigger(12)
     options.set_level_zero_slowdown_writes_trigger(40)
     options.set_level_zero_stop_writes_trigger(60)
-    options.set_max_bytes_for_level_base(16 * write_buffer)
     options.set_bytes_per_sync(1 << 20)  # A whole file's sync would fill the disk's queue ahead of reads.
     options.set_keep_log_file_num(2)
-    options.set_max_open_files(512)
+    options.set_max_open_files(open_files)
+    options.set_table_cache_num_shard_bits(0)  # Each shard would keep a file open, whatever the limit.
     return options
 
 
 class RocksStorage:
     """Unless it is `durable`, a crash takes it back to how it stood after some earlier write."""
 
-    def __init__(self, path: str | Path, *, durable: bool = True, write_buffer: int = 32 << 20) -> None:
-        self.path = Path(path)
-        self._durable, self._write_options = durable, WriteOptions()
+    def __init__(
+        self, path: str | Path, *, durable: bool = True, write_buffer: int = 32 << 20, open_files: int = 512
+    ) -> None:
+        self.path, self._durable, self._write_options = Path(path), durable, WriteOptions()
+        self._collecting, self._choosing = False, Lock()
         self._write_options.no_slowdown = True
         self._write_options.disable_wal = not durable  # type: ignore[assignment, method-assign]
         with self._explained():
             self.path.mkdir(parents=True, exist_ok=True)
-            self._db: Any = Rdict(str(path), rocks_options(write_buffer))
+            self._db: Any = Rdict(str(path), _options(write_buffer, open_files))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -109,6 +127,15 @@ class RocksStorage:
                 time.sleep(_STALL)
             if self._durable:
                 self._db.flush_wal(True)
+            with self._choosing:
+                waste = self._db.property_int_value("rocksdb.live-blob-file-garbage-size")
+                self._collect(waste > _WASTE * self._db.property_int_value("rocksdb.live-blob-file-size"))
+
+    def _collect(self, wanted: bool) -> None:
+        """Whether compactions copy pages. Left on, it would have them copy every one, each time."""
+        if wanted != self._collecting:
+            self._db.set_options({"enable_blob_garbage_collection": str(wanted).lower()})
+            self._collecting = wanted
 
     def _try_to_write(self, puts: Puts, deletes: Sequence[bytes]) -> bool:
         batch = WriteBatch(raw_mode=True)
@@ -129,9 +156,13 @@ class RocksStorage:
             yield from self._db.keys(from_key=start)
 
     def purge(self) -> None:
-        with self._explained():
+        everything = CompactOptions()
+        everything.set_bottommost_level_compaction(BottommostLevelCompaction.force())
+        with self._explained(), self._choosing:
             self._db.flush()
-            self._db.compact_range(None, None)
+            self._collect(True)
+            self._db.compact_range(None, None, everything)
+            self._collect(False)
 
     def close(self) -> None:
         with self._explained():
