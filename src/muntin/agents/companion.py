@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class Companion:
-    """One is made for each partition once it is restored. All but `blocked` run on the partition's writer thread."""
+    """One is made for each partition once it is restored. Its methods but `blocked` are called one at a time."""
 
     kind: ClassVar[str] = ""
     """The generation's topic that a Faust agent reads for it, if any."""

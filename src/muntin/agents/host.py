@@ -117,9 +117,10 @@ class Host:
         owned = self.partitions.get(partition)
         if owned is None or not owned.may_skip_queue(batch):
             return False
-        while self.is_crowded(owned):
-            time.sleep(0.005)
-        owned.inbox.put(batch, size_of_all(batch.frames))
+        if not owned.take_at_once(batch):
+            while self.is_crowded(owned):
+                time.sleep(0.005)
+            owned.inbox.put(batch, size_of_all(batch.frames))
         return True
 
     def rewind(self, request: Rewind) -> None:

@@ -1,11 +1,12 @@
-"""One owned partition: its engine, and the thread that alone writes to it."""
+"""One owned partition: its engine, and the thread that writes to it."""
 
 import logging
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -67,6 +68,8 @@ class Partition:
         self.opened = self.caught_up = self.leaving = False
         self.notes: dict[str, Any] = {}
         self._companions: list[Companion] = []
+        self._writing = threading.Lock()
+        """Held by the writer unless it is waiting for its inbox."""
         self._saving: Future[None] | None = None
         """A checkpoint that is being written while events go on being applied."""
         self._assigned_at = time.time()
@@ -96,13 +99,18 @@ class Partition:
 
     def run(self) -> None:
         """The writer thread, from the end of the restore until the partition moves or the worker leaves."""
+        self._writing.acquire()
         try:
             self._open()
+            began = 0.0
             while not (self.leaving or self.storage.closed):
-                began = time.monotonic()
                 behind = self.lag_seconds > _BEHIND
-                self._step(self.inbox.drain(_TICK, self._host.inbox_room / 2 if behind else 0))
+                self._writing.release()
                 time.sleep(0 if behind else max(0.0, began + _PACE - time.monotonic()))
+                began = time.monotonic()
+                items = self.inbox.drain(_TICK, self._host.inbox_room / 2 if behind else 0)
+                self._writing.acquire()
+                self._step(items)
             self.checkpoint()
         except DisownedError as error:
             log.info("%s", error)
@@ -123,6 +131,22 @@ class Partition:
                 return False
         self._handed |= {(batch.source, cover.partition): cover.stop for cover in batch.covers}
         return True
+
+    def take_at_once(self, batch: Batch) -> bool:
+        """Apply a batch on the caller's thread, if it is the next one and nothing stands in its way.
+
+        A small batch takes about as long to hand to the writer, whose core has cold caches, as to apply.
+        """
+        if self.lag_seconds > _BEHIND or not self._writing.acquire(blocking=False):
+            return False
+        try:
+            is_next = all(cover.start <= self._ledger.mark(batch.source, cover.partition) for cover in batch.covers)
+            if taken := is_next and self.phase == "ready":
+                with suppress(DisownedError):  # Its storage is closed, so the writer ends.
+                    self._take([batch])
+            return taken
+        finally:
+            self._writing.release()
 
     def position(self) -> dict[str, Any]:
         held = {each.kind: offset for each in self._companions if (offset := each.resume_at()) is not None}

@@ -146,7 +146,8 @@ class Intake:
             if any(size_of_all(each) > LARGEST_MESSAGE * 0.9 for each in frames.values()):
                 return self._send_in_halves(taken, stops, to_all)
             account(self._sender, self._plan.name, self._source, converted)
-        for destination in range(self._generation.partitions) if to_all and stops else frames:
+        destinations = range(self._generation.partitions) if to_all and stops else frames
+        for destination in sorted(destinations, key=self._home.assigned.__contains__):  # Other workers begin first.
             self._deliver(destination, frames.get(destination, {}), stops)
         return None
 
