@@ -27,20 +27,22 @@ _SLOWEST = 10
 
 
 class _Credit:
-    """The seconds for which a thread may still wait: `rate` for each second in which it has not, up to `most`."""
+    """The seconds for which a thread may still wait: `rate` for each second in which it has not, up to `most`. Once
+    they run out, it does not wait until it has them all again."""
 
     def __init__(self, most: float, rate: float) -> None:
         self._most, self._rate, self._left, self._since = most, rate, most, time.monotonic()
 
-    def wait_for(self, work: threading.Lock) -> bool:
-        """False if the credit ran out first."""
-        now = time.monotonic()
+    def wait_for(self, work: threading.Lock) -> None:
+        if (now := time.monotonic()) < self._since:
+            return
         left = min(self._left + self._rate * (now - self._since), self._most)
-        if ended := left > 0 and work.acquire(timeout=left):
+        if work.acquire(timeout=left):
             work.release()
         self._since = time.monotonic()
         self._left = left - (self._since - now)
-        return ended
+        if self._left <= 0:
+            self._left, self._since = self._most, self._since + self._most / self._rate
 
 
 class _EachThread(threading.local):
@@ -66,7 +68,7 @@ _servers: dict[int, _Wake] = {}
 _fetchers: dict[int, _Wake] = {}
 """By the thread of each event loop."""
 _urgent: set[int] = set()
-_keep_until = _stuck_after = 0.0
+_stuck_after = 0.0
 
 
 @contextmanager
@@ -102,13 +104,11 @@ def in_background() -> Iterator[None]:
 
 def give_way() -> None:
     """Wait while more urgent work goes on. Long work calls this several times a millisecond."""
-    global _keep_until
     me = threading.get_ident()
     if (credit := _background.get(me)) and (batch := _turn if _turn.locked() else _busy(_fetchers)):
         credit.wait_for(batch)
-    reads = _busy(_servers) if _servers and me not in _servers and me not in _urgent else None
-    if reads and time.monotonic() > _keep_until and not _own.for_reads.wait_for(reads):
-        _keep_until = time.monotonic() + _KEPT
+    if _servers and me not in _servers and me not in _urgent and (reads := _busy(_servers)):
+        _own.for_reads.wait_for(reads)
 
 
 def _busy(wakes: dict[int, _Wake]) -> "threading.Lock | None":

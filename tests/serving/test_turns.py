@@ -14,7 +14,6 @@ from muntin.serving.server import run_ahead
 
 def test_other_threads_wait_while_the_loop_has_work_and_go_on_once_it_has_none(monkeypatch):
     monkeypatch.setattr(turns, "_GIVEN", 600)
-    monkeypatch.setattr(turns, "_keep_until", 0.0)
 
     async def serve(pool):
         await woken()
@@ -58,7 +57,6 @@ def test_a_busy_thread_gives_way_before_the_loop_has_the_gil():
 
 def test_a_thread_that_the_loop_waits_for_does_not_wait_for_the_loop(monkeypatch):
     monkeypatch.setattr(turns, "_GIVEN", 600)
-    monkeypatch.setattr(turns, "_keep_until", 0.0)
     monkeypatch.setattr(turns, "_urgent", set())
 
     async def serve(pool):
