@@ -14,6 +14,7 @@ from benchmarks.support.payments import json_lines
 from benchmarks.support.rows import Run
 from scripts.broker import Broker
 from scripts.local import wait_until
+from tests.fleet.admin import delete
 from tests.support.kafka import create_topic, unique
 
 CHUNK = 100_000
@@ -39,9 +40,9 @@ def broker(run: Run, in_memory: bool = False) -> Iterator[str]:
 
 def delete_topics(address: str, fleet: str) -> None:
     """Of a fleet that has been timed, so that the broker does not compact them during the next timing."""
-    admin = AdminClient({"bootstrap.servers": address})
-    for deletion in admin.delete_topics([name for name in admin.list_topics().topics if fleet in name]).values():
-        deletion.result()
+    for topic in AdminClient({"bootstrap.servers": address}).list_topics().topics:
+        if fleet in topic:
+            delete(address, topic)
 
 
 def new_topic(address: str) -> str:

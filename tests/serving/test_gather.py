@@ -1,6 +1,8 @@
 import asyncio
 import threading
 
+import pytest
+
 from muntin.errors import TooEarlyError
 from muntin.inputs import parse_instant
 from muntin.planner.reads import Reader
@@ -141,3 +143,12 @@ def test_a_read_leaves_the_loop_only_for_storage(store, monkeypatch):
     assert fetchers
     assert threading.get_ident() not in fetchers
     assert readers == [threading.get_ident()]
+
+
+def test_a_read_that_fails_is_not_tried_again(store, monkeypatch):
+    tries, read = [], store.engine.read
+    monkeypatch.setattr(store.engine, "read", lambda *asked: tries.append(asked) or read(*asked))
+    asked = Reader(store.plan).prepare([{"user": "ann"}], ["spend_1h"], parse_instant(AT) - 7200 * 10**6)
+    with pytest.raises(TooEarlyError):
+        asyncio.run(LocalReads(Standalone(store)).read(asked.lookups))
+    assert len(tries) == 1

@@ -5,7 +5,7 @@ import re
 import socket
 import subprocess
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from urllib.parse import urlsplit
 
 import pytest
@@ -204,3 +204,14 @@ def test_a_time_without_a_zone_is_read_like_the_sources_own(tmp_path):
         call(f"{url}/v1/events/visits", {"user": "ann", "ts": "2024-01-01 10:00"})
         asked = {"rows": [{"user": "ann"}], "at": "2024-01-01 10:01"}
         assert call(f"{url}/v1/features", asked).json["rows"] == [{"visits_1h": 1}]
+
+
+def test_reads_and_readiness_wait_until_the_kernels_are_loaded_and_health_does_not(store, monkeypatch):
+    loaded = threading.Event()
+    monkeypatch.setattr("muntin.serving.http.warm_up", lambda plan: loaded.wait(60))
+    with hosted(Standalone(store)) as url, ThreadPoolExecutor(2) as pool:
+        early = [pool.submit(call, f"{url}/v1/features", ASK), pool.submit(call, f"{url}/readyz")]
+        assert call(f"{url}/healthz").status == 200
+        assert not wait(early, 0.3).done
+        loaded.set()
+        assert [each.result().status for each in early] == [200, 200]

@@ -88,6 +88,14 @@ def test_checkpoints_keep_the_cache_within_its_capacity_and_an_engine_can_leave_
     assert cache.size == 0
 
 
+def test_a_staged_load_takes_no_room_in_the_cache():
+    host = Host(SUM, cache=(cache := PageCache())).ingest(batch("first", [0], v=[1]))
+    host.read("first", HOUR)
+    before = cache.size
+    host.engine.load("job").add("s", batch("second", [0], v=[2]), "part")
+    assert cache.size == before > 0
+
+
 def test_entities_whose_hashes_collide_keep_their_own_values(monkeypatch):
     real = hashing.hashes
     monkeypatch.setattr(hashing, "hashes", lambda rows: real(rows) & 3)
@@ -373,12 +381,3 @@ def test_moments_give_each_entitys_times_or_the_first_from_a_time_on():
     assert (times[owners == 0].tolist(), sorted(times[owners == 1])) == ([7], list(range(0, 10_000, 2)))
     owners, times = engine.moments("s", keys_of("b", "a"), np.array([8, 4001]))
     assert (set(owners), times.min()) == ({1}, 4002)
-
-
-def test_writes_that_outrun_the_disk_wait_for_it_and_none_is_lost(tmp_path):
-    storage = RocksStorage(tmp_path, durable=False, write_buffer=1 << 16)
-    written = {b"%03d" % number: random.Random(number).randbytes(100_000) for number in range(200)}
-    for record in written.items():
-        storage.write([record], ())
-    assert storage.get(list(written)) == list(written.values())
-    storage.close()

@@ -106,11 +106,11 @@ class Answer(Struct, frozen=True):
         return cls(columns.to_lists(), columns.overflows())
 
 
-def answer(engine: "Engine", lookup: Lookup) -> Answer:
+def answer(engine: "Engine", lookup: Lookup, cached: bool = False) -> Answer:
     measures, keys, times, probes = lookup.arguments()
     if lookup.shards > 1:
-        return Answer([], [], engine.partial(lookup.state, measures, keys, lookup.at))
-    return Answer.of(engine.read(lookup.state, measures, keys, times, probes))
+        return Answer([], [], engine.partial(lookup.state, measures, keys, lookup.at, cached))
+    return Answer.of(engine.read(lookup.state, measures, keys, times, probes, cached))
 
 
 def by_shard(plan: "Plan", lookup: Lookup, partitions: int) -> list[Lookup]:

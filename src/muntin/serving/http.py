@@ -34,6 +34,7 @@ _FILES = {
 }
 _PUBLIC = {"/healthz", "/readyz", *_FILES}
 """Paths that reveal nothing of a pipeline or its data."""
+_AFTER_WARM_UP = {"features", "lookups", "readyz"}
 _FILE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -88,20 +89,20 @@ class _Api:
     @web.middleware
     async def around(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         """Admit the caller, turn any failure into JSON, and time it all."""
-        start = time.perf_counter()
+        start, route = time.perf_counter(), request.match_info.route.name or "other"
         try:
             if request.path not in _PUBLIC:
                 guard.admit(request, self._token)
+            if route in _AFTER_WARM_UP:
+                await asyncio.shield(self._warm)
             response = await handler(request)
         except Exception as error:
             response = _failure(request, error)
-        route = request.match_info.route.name or "other"
         metrics.REQUESTS.labels(route, response.status).observe(time.perf_counter() - start)
         return response
 
     async def features(self, request: web.Request) -> web.Response:
         body = await _body(request, wire.MAX_READ_BYTES)
-        await asyncio.shield(self._warm)
         try:
             asked = (_read_msgpack if request.headers.get("Content-Type") == wire.MSGPACK else _read_json)(body)
         except (ValueError, RecursionError) as error:
@@ -138,7 +139,6 @@ class _Api:
             raise
 
     async def lookups(self, request: web.Request) -> web.Response:
-        await asyncio.shield(self._warm)
         body = await self._gatherer.serve(await _body(request, wire.MAX_EVENTS_BYTES))
         return web.Response(body=body, content_type=wire.MSGPACK)
 
@@ -164,7 +164,6 @@ class _Api:
         return _reply(request, {"status": "alive"})
 
     async def readiness(self, request: web.Request) -> web.Response:
-        await asyncio.shield(self._warm)
         if not self._backend.ready():
             raise UnavailableError("this worker is waiting for its partitions, or restoring them")
         return _reply(request, {"status": "ready"})

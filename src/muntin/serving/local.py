@@ -7,8 +7,7 @@ event loop share their calls: none waits for company, and the busier the server,
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,7 +19,7 @@ from muntin.planner import Plan
 from muntin.planner.reads import Answer, Lookup, Reader, answer, by_shard, merged
 from muntin.serving.backend import Backend, Shard
 from muntin.state.engine import Engine
-from muntin.state.runs.cache import only_cached
+from muntin.state.runs.cache import NotCachedError
 from muntin.state.runs.run import address_of
 from muntin.state.storage import MemoryStorage
 from muntin.turns import be_urgent
@@ -40,6 +39,18 @@ class Answers(Struct):
 
     answers: list[Answer]
     lag_seconds: float
+
+
+class _Request(Struct):
+    lookups: Sequence[Lookup]
+    reply: asyncio.Future[Answers]
+    answers: dict[int, Answer] = {}
+    lag_seconds: float = 0.0
+    error: Exception | None = None
+
+
+_Call = list[tuple[_Request, int]]
+"""Lookups that share one call to an engine, each as its request and its place there."""
 
 
 def aside(work: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
@@ -64,65 +75,61 @@ def warm_up(plan: Plan) -> None:
 class LocalReads:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._waiting: list[tuple[Sequence[Lookup], asyncio.Future[Answers | None]]] = []
+        self._waiting: list[_Request] = []
 
     async def read(self, lookups: Sequence[Lookup]) -> Answers:
-        if sum(len(lookup.keys) for lookup in lookups) > _SMALL:
-            return (await aside(self._read, [lookups]))[0]
         loop = asyncio.get_running_loop()
-        if not self._waiting:
-            loop.call_soon(self._read_waiting)
-        self._waiting.append((lookups, shared := loop.create_future()))
-        return await shared or (await asyncio.wrap_future(_READERS.submit(self._read, [lookups])))[0]
+        request = _Request(lookups, loop.create_future())
+        if sum(len(lookup.keys) for lookup in lookups) > _SMALL:
+            await aside(self._make, _calls([request]))
+            _deliver([request])
+        else:
+            if not self._waiting:
+                loop.call_soon(self._read_waiting)
+            self._waiting.append(request)
+        return await request.reply
 
     def _read_waiting(self) -> None:
-        """A read that needs storage may have to wait for the disk. Another thread does it, and the loop waits only a
+        """A call that needs storage may have to wait for the disk. Another thread makes it, and the loop waits only a
         moment for that."""
         waiting, self._waiting = self._waiting, []
-        read = partial(self._read_or_not, [lookups for lookups, _ in waiting])
-
-        def deliver(found: Sequence[Answers | None]) -> None:
-            for (_, future), answers in zip(waiting, found, strict=True):
-                if not future.cancelled():
-                    future.set_result(answers)
-
-        with only_cached():
-            cached = read()
-        try:
-            deliver(cached if all(cached) else (reading := _READERS.submit(read)).result(_MOMENT))
-        except TimeoutError:
-            asyncio.wrap_future(reading).add_done_callback(lambda done: deliver(done.result()))
-        except RuntimeError:  # No thread could be started. Each request tries again, and has its own error.
-            deliver(cached)
-
-    def _read_or_not(self, requests: list[Sequence[Lookup]]) -> Sequence[Answers | None]:
-        try:
-            return self._read(requests)
-        except Exception:  # Each then reads alone, so that one request's error is not another's.
-            return [None] * len(requests)
-
-    def _read(self, requests: list[Sequence[Lookup]]) -> list[Answers]:
-        alike: dict[tuple[Any, ...], list[tuple[int, int]]] = {}
-        for request, lookups in enumerate(requests):
-            for place, each in enumerate(lookups):
-                alike.setdefault((each.state, each.partition, each.measures), []).append((request, place))
-        found: dict[tuple[int, int], Answer] = {}
-        lags = [0.0] * len(requests)
-        for places in alike.values():
-            lookups = [requests[request][place] for request, place in places]
-            shard = self._shard(lookups[0])
+        if missed := self._make(_calls(waiting), cached=True):
             try:
-                found.update(zip(places, _answer_together(shard.engine, lookups), strict=True))
-            finally:
-                # A partition that was taken away meanwhile may have been closed under the read.
-                if self._shard(lookups[0]).engine is not shard.engine:
-                    raise UnavailableError(f"partition {lookups[0].partition} moved during the read")
-            for request, _ in places:
-                lags[request] = max(lags[request], shard.lag_seconds)
-        return [
-            Answers([found[request, place] for place in range(len(lookups))], lags[request])
-            for request, lookups in enumerate(requests)
-        ]
+                (reading := _READERS.submit(self._make, missed)).result(_MOMENT)
+            except TimeoutError:
+                asyncio.wrap_future(reading).add_done_callback(lambda _: _deliver(waiting))
+            except RuntimeError as error:  # No thread could be started.
+                for request, _ in chain(*missed):
+                    request.error = error
+        _deliver(waiting)
+
+    def _make(self, calls: list[_Call], cached: bool = False) -> list[_Call]:
+        """Gives the calls that could not be made from the cache."""
+        missed = []
+        for call in calls:
+            try:
+                self._answer(call, cached)
+            except NotCachedError:
+                missed.append(call)
+            except Exception as error:
+                if len(call) == 1:
+                    call[0][0].error = error
+                else:  # Each goes alone, so that one request's error is not another's.
+                    missed += self._make([[each] for each in call], cached)
+        return missed
+
+    def _answer(self, call: _Call, cached: bool) -> None:
+        lookups = [request.lookups[place] for request, place in call]
+        shard = self._shard(lookups[0])
+        try:
+            answers = _answer_together(shard.engine, lookups, cached)
+        finally:
+            # A partition that was taken away meanwhile may have been closed under the read.
+            if self._shard(lookups[0]).engine is not shard.engine:
+                raise UnavailableError(f"partition {lookups[0].partition} moved during the read")
+        for (request, place), each in zip(call, answers, strict=True):
+            request.lag_seconds = max(request.lag_seconds, shard.lag_seconds)
+            request.answers[place] = each
 
     def _shard(self, lookup: Lookup) -> Shard:
         place = self._backend.locate(lookup.state, lookup.partition)
@@ -131,11 +138,31 @@ class LocalReads:
         return place
 
 
-def _answer_together(engine: Engine, lookups: list[Lookup]) -> list[Answer]:
+def _calls(requests: list[_Request]) -> list[_Call]:
+    alike: dict[tuple[Any, ...], _Call] = {}
+    for request in requests:
+        for place, each in enumerate(request.lookups):
+            alike.setdefault((each.state, each.partition, each.measures), []).append((request, place))
+    return list(alike.values())
+
+
+def _deliver(requests: list[_Request]) -> None:
+    """Reply to those that have an error or all their answers."""
+    for request in requests:
+        if request.reply.done():
+            continue
+        if request.error:
+            request.reply.set_exception(request.error)
+        elif len(request.answers) == len(request.lookups):
+            answers = [request.answers[place] for place in range(len(request.lookups))]
+            request.reply.set_result(Answers(answers, request.lag_seconds))
+
+
+def _answer_together(engine: Engine, lookups: list[Lookup], cached: bool) -> list[Answer]:
     """One read for lookups of the same measures. Overflows only feed a metric, so the first answer carries them all."""
     first, sizes = lookups[0], [len(lookup.keys) for lookup in lookups]
     if len(lookups) == 1 or first.shards > 1:  # A partial is for one time, and cannot be cut up.
-        return [answer(engine, lookup) for lookup in lookups]
+        return [answer(engine, lookup, cached) for lookup in lookups]
     joined = replace(
         first,
         keys=[key for lookup in lookups for key in lookup.keys],
@@ -145,7 +172,8 @@ def _answer_together(engine: Engine, lookups: list[Lookup]) -> list[Answer]:
         },
     )
     measures, keys, _, probes = joined.arguments()
-    columns = engine.read(first.state, measures, keys, np.repeat([lookup.at for lookup in lookups], sizes), probes)
+    times = np.repeat([lookup.at for lookup in lookups], sizes)
+    columns = engine.read(first.state, measures, keys, times, probes, cached)
     values, overflows = columns.to_lists(), columns.overflows()
     return [
         Answer([column[start:stop] for column in values], [0] * len(values) if start else overflows)

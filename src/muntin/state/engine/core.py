@@ -21,7 +21,7 @@ from muntin.state.items import FAR
 from muntin.state.keys import Keys
 from muntin.state.reading import NO_PROBES, Queries, Reading, check_frontier
 from muntin.state.results import Columns
-from muntin.state.runs.cache import PageCache
+from muntin.state.runs.cache import PageCache, no_fetch
 from muntin.state.runs.run import Run
 from muntin.state.runs.scans import hash_ranges, scan
 from muntin.state.spec import StateSpec
@@ -126,8 +126,9 @@ class Engine:
         seen[self._stored([shelf], keys, times).times(0, times, times + 1, FAR)[0]] = True
         return seen
 
-    def _stored(self, shelves: Sequence[Shelf], keys: Keys, times: Ints) -> Stored:
-        return Stored(shelves, Queries.of(keys, times), self._vault.blobs, self._vault.cache)
+    def _stored(self, shelves: Sequence[Shelf], keys: Keys, times: Ints, cached: bool = False) -> Stored:
+        fetch = no_fetch if cached else self._vault.blobs.get
+        return Stored(shelves, Queries.of(keys, times), self._vault.cache, fetch)
 
     def advance(self, state: str, newest: int) -> None:
         """Learn of an event that went to another partition, so that an idle one expires too."""
@@ -185,19 +186,23 @@ class Engine:
         keys: Keys,
         times: Ints,
         probes: Mapping[str, pl.Series] = NO_PROBES,
+        cached: bool = False,
     ) -> Columns:
-        """One column for each measure, with a value for each key and time."""
-        stock, queries = self._vault.now.stock, Queries.of(keys, times)
-        check_frontier(stock.frontier(state), measures, queries.times)
-        shelves = stock.of(state)
-        reading = self._reading(self._specs[state], tuple(shelf.series for shelf in shelves), tuple(measures))
-        return reading.answer(Stored(shelves, queries, self._vault.blobs, self._vault.cache), queries, probes)
+        """One column for each measure, with a value for each key and time.
 
-    def partial(self, state: str, measures: Sequence[Measure], keys: Keys, at: int) -> bytes:
+        With `cached`, it raises `NotCachedError` where it would go to storage.
+        """
+        stock = self._vault.now.stock
+        stored = self._stored(stock.of(state), keys, times, cached)
+        check_frontier(stock.frontier(state), measures, stored.queries.times)
+        reading = self._reading(self._specs[state], tuple(shelf.series for shelf in stored.shelves), tuple(measures))
+        return reading.answer(stored, stored.queries, probes)
+
+    def partial(self, state: str, measures: Sequence[Measure], keys: Keys, at: int, cached: bool = False) -> bytes:
         """This shard's part of a read, for `shards.read`."""
         stock, times = self._vault.now.stock, np.full(len(keys), at)
         check_frontier(stock.frontier(state), measures, times)
-        return shards.partial(self._specs[state], self._stored(stock.of(state), keys, times), measures, at)
+        return shards.partial(self._specs[state], self._stored(stock.of(state), keys, times, cached), measures, at)
 
     def moments(self, state: str, keys: Keys, since: Ints | None = None) -> tuple[Ints, Ints]:
         """Pairs of (index of a key, time of one of its rows or panes). With `since`, which is far cheaper for a busy

@@ -45,7 +45,7 @@ class Load:
 
     def add(self, state: str, batch: pl.DataFrame, part: str) -> None:
         """Durable when it returns. A part is added once, and holds all the copies of any event that it has."""
-        staged, outbox = self._staged, self._vault.outbox()
+        staged, outbox = self._staged, self._vault.outbox(to_cache=False)
         if part in staged.parts:
             return
         spec, stock = self._specs[state], staged.stock

@@ -18,7 +18,7 @@ from muntin.state.layout import Series
 from muntin.state.reading import Queries, Selection
 from muntin.state.runs import walk
 from muntin.state.runs.blobs import Blobs, Outbox
-from muntin.state.runs.cache import PageCache
+from muntin.state.runs.cache import Fetch, PageCache
 from muntin.state.runs.run import Run, build_run, save_run
 from muntin.state.runs.scans import hash_ranges, scan
 from muntin.state.runs.walk import Output
@@ -99,8 +99,8 @@ def crowded(held: Sequence[Run], patience: float = 1) -> list[Run]:
 class Stored:
     """Shelves as the history of some queries."""
 
-    def __init__(self, shelves: Sequence[Shelf], queries: Queries, blobs: Blobs, cache: PageCache) -> None:
-        self.shelves, self.queries, self._blobs, self._cache = shelves, queries, blobs, cache
+    def __init__(self, shelves: Sequence[Shelf], queries: Queries, cache: PageCache, fetch: Fetch) -> None:
+        self.shelves, self.queries, self._cache, self._fetch = shelves, queries, cache, fetch
 
     def select(self, series: int, spans: Sequence[Span], lo: Ints, hi: Ints, gap: int = 0) -> Iterator[Selection]:
         shelf, windows = self.shelves[series], np.empty((*lo.shape, 4), np.int64)
@@ -134,7 +134,7 @@ class Stored:
             done = walk.gather(shelf.described, *asked, shelf.family.row_size, detail, *out, zeros(len(shelf.runs)))
             if len(missing := out.missing_pages()):
                 wanted = [(shelf.runs[run], page) for run, page in set(map(tuple, missing.tolist()))]
-                self._cache.load(wanted, self._blobs.get)
+                self._cache.load(wanted, self._fetch)
                 part = part[: max(done, 1)]
             elif out.full and (not done or room < 1 << 19):
                 room *= 8

@@ -20,11 +20,10 @@ from muntin.state.layout import Series, arrange, family_of
 from muntin.state.reading import NO_PROBES, Queries, Reading, check_frontier
 from muntin.state.results import Columns
 from muntin.state.runs import walk
-from muntin.state.runs.blobs import Blobs, seal, unseal
-from muntin.state.runs.cache import PageCache
+from muntin.state.runs.blobs import seal, unseal
+from muntin.state.runs.cache import PageCache, no_fetch
 from muntin.state.runs.run import build_run
 from muntin.state.spec import StateSpec
-from muntin.state.storage import MemoryStorage
 from muntin.state.tables import Table, collate
 from muntin.state.words.jit import Ints, zeros
 from muntin.state.words.ragged import Ragged, beside, blank, bounds_of, of_columns, spread
@@ -119,7 +118,7 @@ def answer_from(
 ) -> Columns:
     """Read shelves that are wholly in memory."""
     reading = _reading(spec, tuple(shelf.series for shelf in shelves), tuple(measures))
-    return reading.answer(Stored(shelves, queries, Blobs(MemoryStorage()), PageCache()), queries, probes)
+    return reading.answer(Stored(shelves, queries, PageCache(), no_fetch), queries, probes)
 
 
 def read(

@@ -76,12 +76,12 @@ class Vault:
             yield key[len(PREFIX) :][:ID_SIZE]
             start = key[: len(PREFIX) + ID_SIZE] + b"\xff" * 16
 
-    def outbox(self) -> Outbox:
+    def outbox(self, *, to_cache: bool = True) -> Outbox:
         """Pages never go ahead of the first manifest, so its loss cannot be taken for an empty store."""
         if not self._has_manifest:
             Outbox(self.blobs).commit({manifest.KEY: msgspec.msgpack.encode(Manifest())}, ())
             self._has_manifest = True
-        return Outbox(self.blobs, self.cache.room_for_new)
+        return Outbox(self.blobs, self.cache.room_for_new if to_cache else 0)
 
     def change(self, **changes: Any) -> None:
         """In memory only."""

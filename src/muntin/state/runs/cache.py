@@ -1,9 +1,8 @@
 """The pages of stored runs that reads have needed, or soon will."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping, Sequence
 from threading import Lock
+from typing import NoReturn
 
 import numpy as np
 
@@ -16,21 +15,16 @@ _STEPS = 32
 _AT_ONCE = 64
 """Pages that are taken in between two chances for reads."""
 
-_may_fetch = ContextVar("may_fetch", default=True)
+Fetch = Callable[[list[bytes]], list[memoryview]]
 
 
 class NotCachedError(Exception):
     pass
 
 
-@contextmanager
-def only_cached() -> Iterator[None]:
-    """For a thread that must never wait for a disk: a read that needs storage raises `NotCachedError` instead."""
-    token = _may_fetch.set(False)
-    try:
-        yield
-    finally:
-        _may_fetch.reset(token)
+def no_fetch(keys: list[bytes]) -> NoReturn:
+    """For a read that must not go to storage."""
+    raise NotCachedError
 
 
 class _Loaded:
@@ -74,11 +68,9 @@ class PageCache:
             self.load([(run, page) for page in pages], lambda keys: [written[key] for key in keys])
             self.trim()
 
-    def load(self, wanted: Sequence[tuple[Run, int]], get: Callable[[list[bytes]], list[memoryview]]) -> None:
+    def load(self, wanted: Sequence[tuple[Run, int]], fetch: Fetch) -> None:
         """It may go over its capacity until `trim`, so that one read always fits."""
-        if not _may_fetch.get():
-            raise NotCachedError
-        found = get([page_key(run.info.id, page) for run, page in wanted])
+        found = fetch([page_key(run.info.id, page) for run, page in wanted])
         with self._lock:
             for (run, page), data in zip(wanted, found, strict=True):
                 if (loaded := self._runs.get(id(run.table))) is None:
