@@ -45,5 +45,6 @@ def measure(run: Run) -> Iterator[Row]:
     growth = Figure((whole - start_up).wall / (tenth - start_up).wall, "times")
     yield Row(f"{job}: its time over that of a tenth of the size", growth, goal=12)
     yield Row(f"{job}: peak memory", Figure(peak, "MB"), goal=4000)
+    yield Row("The same ratio, with start-up in both times", Figure(whole.wall / tenth.wall, "times"), detail=True)
     yield Row(job, (whole - start_up).seconds(), detail=True)
     yield Row("A tenth of the size", (tenth - start_up).seconds(), detail=True)

@@ -1,6 +1,7 @@
 """Frames as bytes: how many they take, and Arrow IPC."""
 
 import io
+from typing import IO
 
 import polars as pl
 
@@ -12,12 +13,15 @@ def size_of(frame: pl.DataFrame) -> int:
     return int(frame.estimated_size()) + _VIEW_BYTES * frame.height * frame.dtypes.count(pl.String())
 
 
-def frame_bytes(frame: pl.DataFrame, *, compressed: bool = True) -> bytes:
+def write_frame(frame: pl.DataFrame, file: IO[bytes], *, compressed: bool) -> None:
     """Text goes as offsets and bytes. As views, a few rows of lists would bring all the text of the frame they left."""
-    buffer = io.BytesIO()
     frame.write_ipc_stream(
-        buffer, compression="lz4" if compressed else "uncompressed", compat_level=pl.CompatLevel.oldest()
+        file, compression="lz4" if compressed else "uncompressed", compat_level=pl.CompatLevel.oldest()
     )
+
+
+def frame_bytes(frame: pl.DataFrame, *, compressed: bool = True) -> bytes:
+    write_frame(frame, buffer := io.BytesIO(), compressed=compressed)
     return buffer.getvalue()
 
 

@@ -7,31 +7,32 @@ from typing import IO, NamedTuple, Self
 
 import polars as pl
 
-from muntin.frames import bytes_frame, frame_bytes, size_of
+from muntin.frames import bytes_frame, size_of, write_frame
 
 
 class Item(NamedTuple):
-    """A frame on a shelf: the frame itself, or its offset and length in the shelf's file."""
+    """A frame on a shelf: the frame itself, or its file and its offset and length there."""
 
     rows: int
     size: int
-    place: pl.DataFrame | tuple[int, int]
+    place: pl.DataFrame | tuple[IO[bytes], int, int]
 
 
 class Shelf:
-    """Any thread may use it. Its file, in `TMPDIR`, has no name, so even a killed process leaves nothing behind."""
+    """Any thread may use it. Its files, in `TMPDIR`, have no names, so even a killed process leaves nothing behind."""
 
     def __init__(self, memory: int = 0) -> None:
         self._room = memory
-        self._file: IO[bytes] | None = None
+        self._idle: list[IO[bytes]] = []
+        """One for each thread that has written at once, so that none waits for another."""
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._file:
-            self._file.close()
+        for file in self._idle:
+            file.close()
 
     def put(self, frame: pl.DataFrame) -> Item:
         size = size_of(frame)
@@ -39,24 +40,22 @@ class Shelf:
             if size <= self._room:
                 self._room -= size
                 return Item(frame.height, size, frame)
-        encoded = frame_bytes(frame, compressed=False)  # lz4 would cost more than the disk does
-        with self._lock:
-            self._file = self._file or tempfile.TemporaryFile(prefix="muntin-")  # noqa: SIM115
-            start = self._file.tell()
-            try:
-                length = self._file.write(encoded)
-                self._file.flush()
-            except OSError as error:
-                where = tempfile.gettempdir()
-                raise OSError(f"cannot spill to {where}: {error.strerror}; set TMPDIR to a larger disk") from None
-        return Item(frame.height, size, (start, length))
+            file = self._idle.pop() if self._idle else tempfile.TemporaryFile(buffering=0, prefix="muntin-")  # noqa: SIM115
+        try:
+            start = file.tell()
+            write_frame(frame, file, compressed=False)  # lz4 would cost more than the disk does
+            return Item(frame.height, size, (file, start, file.tell() - start))
+        except OSError as error:
+            where = tempfile.gettempdir()
+            raise OSError(f"cannot spill to {where}: {error}; set TMPDIR to a larger disk") from None
+        finally:
+            self._idle.append(file)
 
     def get(self, item: Item) -> pl.DataFrame:
         if isinstance(item.place, pl.DataFrame):
             return item.place
-        assert self._file
-        start, length = item.place
-        return bytes_frame(os.pread(self._file.fileno(), length, start))
+        file, start, length = item.place
+        return bytes_frame(os.pread(file.fileno(), length, start))
 
     def join(self, items: list[Item]) -> pl.DataFrame:
         return pl.concat([self.get(item) for item in items])
