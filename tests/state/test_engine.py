@@ -88,6 +88,18 @@ def test_checkpoints_keep_the_cache_within_its_capacity_and_an_engine_can_leave_
     assert cache.size == 0
 
 
+def test_the_rows_of_a_busy_entity_are_not_cached_until_an_edge_falls_among_them():
+    host = Host(SUM, cache=(cache := PageCache())).ingest(batch("first", [0], v=[1]))
+    host.read("first", HOUR)
+    host.ingest(batch("busy", range(100_000), v=np.ones(100_000, int)))
+    before = host.engine.stats()
+    assert cache.size < before.bytes / 50
+    assert host.read("busy", HOUR) == [100_000]
+    assert host.engine.stats().storage_reads == before.storage_reads
+    assert host.read("busy", 50_000) == [50_000]
+    assert host.engine.stats().storage_reads > before.storage_reads
+
+
 def test_a_staged_load_takes_no_room_in_the_cache():
     host = Host(SUM, cache=(cache := PageCache())).ingest(batch("first", [0], v=[1]))
     host.read("first", HOUR)

@@ -109,13 +109,12 @@ class Vault:
             outbox.commit(last, [key for _, keys in unread for key in keys])
             self._retired = [entry for entry in self._retired if entry not in unread]
             with self.lock:
-                gone, self.now = self.now.saved_runs() - new.saved_runs(), changed(self.now)
-            for run in gone:
+                before, after, self.now = self.now.saved_runs(), new.saved_runs(), changed(self.now)
+            for run in before - after:
                 self.cache.forget(run)
                 self._retired.append((weakref.ref(run), run.stored_keys()))
-            for run in (run for shelf in new.stock.shelves for run in shelf.saved):
-                if PREFIX + run.info.id in outbox.kept:
-                    self.cache.take_new(run, outbox.kept)
+            for run in after - before if outbox.kept else ():
+                self.cache.take_new(run, outbox.kept)
 
     def uncache(self) -> None:
         with self._writing:

@@ -94,15 +94,15 @@ class Outbox:
         self._puts: list[tuple[bytes, bytes]] = []
         self._size = 0
         self.kept: dict[bytes, memoryview] = {}
-        """All that was put, as `Blobs.get` would give it; or nothing, if that is more than `keep` bytes."""
+        """What reads will want, as `Blobs.get` would give it; or nothing, if that is more than `keep` bytes."""
 
-    def put(self, key: bytes, data: bytes | memoryview) -> None:
+    def put(self, key: bytes, data: bytes | memoryview, *, wanted: bool = False) -> None:
         give_way()
-        blob, self._keep = seal(key, data), self._keep - len(data)
-        if self._keep >= 0:
-            self.kept[key] = memoryview(blob)[_HEADER.size :]
-        else:
-            self.kept.clear()
+        blob = seal(key, data)
+        if wanted:
+            self.kept[key], self._keep = memoryview(blob)[_HEADER.size :], self._keep - len(data)
+            if self._keep < 0:
+                self.kept.clear()
         for part in _parts(key, blob):
             if self._size >= _WRITE:
                 self._blobs.write(self._puts)

@@ -56,16 +56,16 @@ class PageCache:
 
     @property
     def room_for_new(self) -> int:
-        """The most to take in from one checkpoint or merge. Every read looks into every run, so the pages of a small
-        one are the likeliest to be wanted; but not while nothing that was read is held."""
+        """The most to take in from one checkpoint or merge. Every read looks into every run, so the directory of a
+        small one is the likeliest to be wanted; but not while nothing that was read is held."""
         return self.capacity // 8 if self.size else 0
 
     def take_new(self, run: Run, written: Mapping[bytes, memoryview]) -> None:
-        """Hold the pages of a run that has just been written."""
-        for first in range(0, len(run.table), _AT_ONCE):
+        """Hold those pages of a run's directory that are among the ones just written."""
+        pages = [(run, page) for page in run.directory.tolist() if page_key(run.info.id, page) in written]
+        for first in range(0, len(pages), _AT_ONCE):
             give_way()
-            pages = range(first, min(first + _AT_ONCE, len(run.table)))
-            self.load([(run, page) for page in pages], lambda keys: [written[key] for key in keys])
+            self.load(pages[first : first + _AT_ONCE], lambda keys: [written[key] for key in keys])
             self.trim()
 
     def load(self, wanted: Sequence[tuple[Run, int]], fetch: Fetch) -> None:

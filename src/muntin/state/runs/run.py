@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from itertools import chain, pairwise
 
 import numpy as np
@@ -73,14 +73,16 @@ def build_run(tables: Iterable[Table], family: Family, outbox: Outbox | None) ->
         if not len(table.items):
             continue
         parts, firsts, weights = paginate(table, family, count)
+        end = count + sum(map(len, parts))
+        directory = range(end - len(firsts), end)
         for pages in parts:
             if outbox is None:
                 held.append(pages)
             else:
-                _put_pages(run, count, pages, outbox)
+                _put_pages(run, count, pages, directory, outbox)
             count += len(pages)
             sizes.append(pages.sizes)
-        columns.append((firsts, np.arange(count - len(firsts), count), weights))
+        columns.append((firsts, np.array(directory), weights))
         first, last = _extent(table.items.words, table.items.offsets, table.bounds)
         oldest, newest = min(oldest, first), max(newest, last)
     if not count:
@@ -105,15 +107,16 @@ def save_run(run: Run, outbox: Outbox) -> Run:
     """Send a run that is in memory to the outbox as it is."""
     assert run.memory is not None
     info = RunInfo(new_id(), run.info.words, run.info.oldest, run.info.newest)
-    _put_pages(info.id, 0, run.memory, outbox)
+    _put_pages(info.id, 0, run.memory, set(run.directory.tolist()), outbox)
     outbox.put(PREFIX + info.id, run.index.tobytes())
     return Run(info, run.index)
 
 
-def _put_pages(run: bytes, first: int, pages: Ragged, outbox: Outbox) -> None:
+def _put_pages(run: bytes, first: int, pages: Ragged, directory: Container[int], outbox: Outbox) -> None:
+    """Every read looks into the directory. It opens another page only where the edge of a window falls in it."""
     data = pages.words.data.cast("B")
     for page, (start, end) in enumerate(pairwise((8 * pages.offsets).tolist()), first):
-        outbox.put(page_key(run, page), data[start:end])
+        outbox.put(page_key(run, page), data[start:end], wanted=page in directory)
 
 
 def address_of(data: memoryview) -> int:
