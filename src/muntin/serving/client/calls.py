@@ -18,7 +18,8 @@ from muntin.serving.client.placement import partition_of
 from muntin.serving.settings import check_token
 
 CONNECT_SECONDS = 2.0
-_TOPOLOGY_SECONDS = 5.0
+_TOPOLOGY_SECONDS = 30.0
+"""Asking again makes one read take twice as long. Until then, any worker passes on what is no longer its own."""
 _AVOID_SECONDS = 30.0
 
 Row = Mapping[str, Any]
