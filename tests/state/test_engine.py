@@ -10,7 +10,7 @@ from muntin.columns import key_column
 from muntin.errors import StateError, TooEarlyError
 from muntin.features.measures import Span
 from muntin.state import forecast, layout
-from muntin.state.engine import PageCache, snapshots
+from muntin.state.engine import Engine, PageCache, snapshots
 from muntin.state.runs import run
 from muntin.state.runs.pages import paginate
 from muntin.state.storage import MemoryStorage, RocksStorage
@@ -393,3 +393,17 @@ def test_moments_give_each_entitys_times_or_the_first_from_a_time_on():
     assert (times[owners == 0].tolist(), sorted(times[owners == 1])) == ([7], list(range(0, 10_000, 2)))
     owners, times = engine.moments("s", keys_of("b", "a"), np.array([8, 4001]))
     assert (set(owners), times.min()) == ({1}, 4002)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_unsaved_runs_that_are_merged_beside_later_batches_count_once(seed):
+    host, rng, work, most = Host(SUM), random.Random(seed), None, 0
+    host.engine = engine = Engine(host.storage, [host.spec], slack=3)
+    for time in range(300):
+        engine.apply({"s": batch(["a", "b"], [time, time], v=[1, time])})
+        if work and rng.random() < (0.5 if time < 100 else 0.02):  # Later on, `apply` has to merge too.
+            work = work()
+        work = work or (engine.begin_checkpoint(None) if time in (200, 250) else engine.begin_merge())
+        assert [host.read(key, HOUR) for key in "ab"] == [[time + 1], [time * (time + 1) // 2]]
+        most = max(most, engine.stats().runs)
+        assert most < (27 if time < 100 else 150)

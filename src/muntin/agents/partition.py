@@ -71,7 +71,7 @@ class Partition:
         self._writing = threading.Lock()
         """Held by the writer unless it is waiting for its inbox."""
         self._saving: Future[None] | None = None
-        """A checkpoint that is being written while events go on being applied."""
+        """A checkpoint, or a merge of unsaved runs, that is being made while events go on being applied."""
         self._assigned_at = time.time()
         self._as_of: dict[tuple[str, int], float] = {}
         self._handed: dict[tuple[str, int], int] = {}
@@ -155,20 +155,24 @@ class Partition:
     def checkpoint(self) -> None:
         self._finish_saving()
         if not self.storage.closed:
-            self._begin_checkpoint(nullcontext())()
+            self._begin_checkpoint()()
 
     def upkeep(self) -> AbstractContextManager[None]:
         """Checkpoints and merges wait for batches, while there is freshness to keep."""
         return nullcontext() if self.lag_seconds > _BEHIND else in_background()
 
-    def _begin_checkpoint(self, priority: AbstractContextManager[None]) -> Callable[[], None]:
+    def _begin_checkpoint(self) -> Callable[[], None]:
         self._saved_at, save = time.monotonic(), self.engine.begin_checkpoint(self.position())
 
         def timed() -> None:
-            with metrics.CHECKPOINTS.time(), priority:
+            with metrics.CHECKPOINTS.time():
                 save()
 
         return timed
+
+    def _keep_up(self, work: Callable[[], None]) -> None:
+        with self.upkeep():
+            work()
 
     def _finish_saving(self) -> None:
         saving, self._saving = self._saving, None
@@ -180,7 +184,7 @@ class Partition:
 
     def _open(self) -> None:
         try:
-            self.engine = Engine(self.storage, self.specs, cache=self._host.cache)
+            self.engine = Engine(self.storage, self.specs, cache=self._host.cache, slack=3)
         except StateError as error:
             raise self.storage.discard(error) from error
         if self.engine.missing and not self._host.options.from_now:
@@ -235,8 +239,10 @@ class Partition:
         self.caught_up = self.caught_up or all(self._ledger.mark(*each) >= end for each, end in self._goals.items())
         if self._saving and (self._saving.done() or self.engine.unsaved_bytes > 1.5 * self._host.unsaved_room):
             self._finish_saving()
-        if not self._saving and self._checkpoint_is_due():
-            self._saving = self._host.savers.submit(self._begin_checkpoint(self.upkeep()))
+        if not self._saving and (
+            work := self._begin_checkpoint() if self._checkpoint_is_due() else self.engine.begin_merge()
+        ):
+            self._saving = self._host.savers.submit(self._keep_up, work)
 
     def _read(self, letter: Letter) -> Batch | None:
         self._offsets[letter.kind] = letter.offset + 1

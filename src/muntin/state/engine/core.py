@@ -49,7 +49,10 @@ class Stats(NamedTuple):
 
 
 class Engine:
-    """One thread at a time writes. Any number may read beside it, and one may `compact`."""
+    """One thread at a time writes. Any number may read beside it, and one may `compact`.
+
+    `apply` lets `slack` times as many unsaved runs pile up before it merges them, for a host that calls `begin_merge`.
+    """
 
     def __init__(
         self,
@@ -58,13 +61,15 @@ class Engine:
         *,
         cache: PageCache | None = None,
         clock: Callable[[], int] = now_us,
+        slack: int = 1,
     ) -> None:
-        self._specs, self._clock = {spec.id: spec for spec in specs}, clock
+        self._specs, self._clock, self._slack = {spec.id: spec for spec in specs}, clock, slack
         self._vault = Vault(storage, self._specs, cache or PageCache())
         self._lane_ids = frozenset(layout.lane_ids(self._specs.values()))
         self._reading = lru_cache(maxsize=256)(Reading)
         self._late = self._duplicates = 0
-        self._being_saved: set[bytes] = set()
+        self._handed_out: set[bytes] = set()
+        """The unsaved runs that a checkpoint or a merge has begun on."""
         if not self._vault.now.started or not self.missing:
             self.adopt()
 
@@ -104,7 +109,7 @@ class Engine:
                 )
                 stock = stock.advanced(spec, taken[-1].newest, self._clock())
                 for shelf, new in taken[-1].runs(stock.frontier(state)):
-                    many = self._crowded(shelf)
+                    many = self._crowded(shelf, self._slack)
                     merged = shelf.merge(many, stock.frontier(state), vault.blobs, None) if many else None
                     built.append((shelf.id, many, (merged, *new)))
         with vault.lock:  # a merge or a checkpoint may have changed the shelves meanwhile
@@ -115,11 +120,11 @@ class Engine:
         self._late += sum(arrivals.late for arrivals in taken)
         self._duplicates += sum(arrivals.duplicates for arrivals in taken)
 
-    def _crowded(self, shelf: Shelf) -> list[Run]:
+    def _crowded(self, shelf: Shelf, slack: int) -> list[Run]:
         """The unsaved runs to merge now. Shelves differ in patience, or one batch would pay for all their merges."""
-        free = [run for run in shelf.unsaved if run.info.id not in self._being_saved]
+        free = [run for run in shelf.unsaved if run.info.id not in self._handed_out]
         small = [run for run in free if run.info.words < _LARGE]
-        return crowded(small, 1.5 + shelf.id[-1] / 200) or crowded(free, 8)
+        return crowded(small, slack * (1.5 + shelf.id[-1] / 200)) or crowded(free, 8)
 
     def _seen(self, shelf: Shelf, keys: Keys, times: Ints) -> Mask:
         seen = np.zeros(len(keys), np.bool_)
@@ -145,8 +150,15 @@ class Engine:
         Until that has ended, the writer may `apply`, `advance` and `adopt`, and nothing else.
         """
         stock = self._vault.now.stock
-        self._being_saved = {run.info.id for shelf in stock.shelves for run in shelf.unsaved}
+        self._handed_out = {run.info.id for shelf in stock.shelves for run in shelf.unsaved}
         return partial(upkeep.save, self._vault, stock, position)
+
+    def begin_merge(self) -> Callable[[], None] | None:
+        """Gives the work of merging the unsaved runs that are crowded, if any are, on the terms of a checkpoint's."""
+        stock = self._vault.now.stock
+        due = [(shelf, many) for shelf in stock.shelves if (many := self._crowded(shelf, 1))]
+        self._handed_out = {run.info.id for _, many in due for run in many}
+        return partial(upkeep.merge_unsaved, self._vault, stock, due) if due else None
 
     def rollback(self) -> None:
         """Forget what was applied since the last checkpoint."""

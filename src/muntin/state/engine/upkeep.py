@@ -14,6 +14,7 @@ from muntin.state.engine.vault import Vault
 from muntin.state.keys import Keys
 from muntin.state.layout import Series
 from muntin.state.runs.blobs import Outbox
+from muntin.state.runs.run import Run
 from muntin.state.words.jit import Mask
 
 _READS_END_WITHIN = 60
@@ -30,6 +31,13 @@ def save(vault: Vault, stock: Stock, position: dict[Any, Any] | None) -> None:
         return live
 
     vault.commit(outbox, restock, saved_progress=stock.progress, position=position)
+
+
+def merge_unsaved(vault: Vault, stock: Stock, due: list[tuple[Shelf, list[Run]]]) -> None:
+    for shelf, many in due:
+        merged = shelf.merge(many, stock.frontier(shelf.state), vault.blobs, None)
+        with vault.lock:
+            vault.change(stock=vault.now.stock.swapped(shelf.id, many, unsaved=[merged]))
 
 
 def compact(vault: Vault, *, fully: bool) -> bool:
