@@ -9,11 +9,13 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from itertools import count, cycle, product
 
 import numpy as np
 import polars as pl
+import psutil
 from aiokafka import AIOKafkaProducer
 from confluent_kafka import Producer
 
@@ -27,7 +29,11 @@ from tests.support.kafka import end_offsets
 
 READS_PER_SECOND = (100, 200)
 MARKERS_PER_SECOND = 20
-CONNECTIONS = 32
+CONNECTIONS = 1000
+"""So many that no read waits for one."""
+NICE = 10
+TAIL = 0.25
+"""Probes end so many seconds before the producer, which stalls the machine as it frees its messages."""
 TICK, POLL = 0.01, 0.02
 LOADS = ((1 / 4, "A quarter of it", 15), (1 / 2, "Half", 30), (2 / 3, "Two thirds", 15))
 """Each share of the top rate, and for how many seconds it is sent."""
@@ -36,12 +42,13 @@ DAYS = 7
 
 
 def measure(run: Run) -> Iterator[Row]:
-    spawning = multiprocessing.get_context("spawn")
-    with payments_fleet(run, PARTITIONS, log_in_memory=True) as fleet, ProcessPoolExecutor(1, spawning) as process:
+    process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.nice, (NICE,))
+    with payments_fleet(run, PARTITIONS, log_in_memory=True) as fleet, process:
         backlog = split(payments.events(run.size(30_000_000, 40_000), DAYS))
         top, _, _ = workers(1, fleet.broker, run.scratch / "top", *backlog, PARTITIONS)
         del backlog
         os.sync()
+        lower_broker_priority()
         yield Row("The top ingest rate in this run", top, detail=True)
 
         sent, first_day = [payments.events(run.size(3_000_000, 40_000), DAYS)], float(DAYS)
@@ -52,21 +59,27 @@ def measure(run: Run) -> Iterator[Row]:
         producer.list_topics(topic)
         rows, names = cycle(payments.witnesses(sent[0], 5000)), (f"marker{number}" for number in count())
 
-        def reads(per_second: int, done: Callable[[], bool]) -> list[float]:
-            return sample(lambda: next(rows), lambda row: client.get([row], at=at), per_second, CONNECTIONS, done)
+        def reads(per_second: int, until: float) -> list[float]:
+            def read(row: dict) -> float:
+                start = time.monotonic()
+                client.get([row], at=at)
+                return time.monotonic() - start
 
-        def markers(done: Callable[[], bool]) -> list[float]:
+            return sample(lambda: partial(read, next(rows)), per_second, CONNECTIONS, until)
+
+        def markers(until: float) -> list[float]:
             """Each is an event of a new user. The oldest that has not been seen is polled for."""
 
-            def mark() -> dict:
-                event = sent[-1].row(0, named=True) | {"user": next(names), "merchant": None}
+            def mark() -> Callable[[], float]:
+                start, event = time.monotonic(), sent[-1].row(0, named=True) | {"user": next(names), "merchant": None}
                 producer.produce(topic, json.dumps(event))
-                return event
+                return partial(look_for, event, start)
 
-            def look_for(event: dict) -> None:
+            def look_for(event: dict, start: float) -> float:
                 wait_until(lambda: client.get([event], ["user_count_1h"], at)[0]["user_count_1h"], every=POLL)
+                return time.monotonic() - start
 
-            return sample(mark, look_for, MARKERS_PER_SECOND, 1, done)
+            return sample(mark, MARKERS_PER_SECOND, 1, until)
 
         probes = (
             ("From sending an event to reading it", markers, 250),
@@ -80,7 +93,7 @@ def measure(run: Run) -> Iterator[Row]:
                 sending = process.submit(send, fleet.broker, topic, payments.json_lines(sent[-1]), seconds)
                 while not sending.done() and end_offsets(fleet.broker, topic) == before:
                     time.sleep(POLL)
-                times, lag = probe(sending.done), max(worker.metric("muntin_lag_seconds"))
+                times, lag = probe(time.monotonic() + seconds - TAIL), max(worker.metric("muntin_lag_seconds"))
                 assert sending.result() < seconds * 1.05 or run.small, "the producer fell behind"
                 producer.flush()
                 fleet.settle()
@@ -91,6 +104,14 @@ def measure(run: Run) -> Iterator[Row]:
                 if share == 1 / 2:
                     yield Row(f"{job}, p99, at half the top ingest rate", p99, goal=goal)
         check(fleet, pl.concat(sent))
+
+
+def lower_broker_priority() -> None:
+    """Of one that this process has started. Its compiler and its log cleaner would have cores of their own."""
+    for child in psutil.Process().children():
+        for thread in child.threads() if child.name() == "java" else ():
+            with suppress(ProcessLookupError):
+                os.setpriority(os.PRIO_PROCESS, thread.id, NICE)
 
 
 def send(broker: str, topic: str, lines: bytes, seconds: float) -> float:
@@ -117,20 +138,14 @@ def send(broker: str, topic: str, lines: bytes, seconds: float) -> float:
     return asyncio.run(paced(lines.splitlines()))
 
 
-def sample(
-    begin: Callable[[], dict], end: Callable[[dict], object], per_second: float, threads: int, done: Callable[[], bool]
-) -> list[float]:
-    """Milliseconds from each beginning to its end. They begin on schedule, however slow the earlier ones are."""
-
-    def timed(start: float, begun: dict) -> float:
-        end(begun)
-        return (time.monotonic() - start) * 1000
-
+def sample(begin: Callable[[], Callable[[], float]], per_second: float, threads: int, until: float) -> list[float]:
+    """Milliseconds that each probe took. `begin` is called on schedule, however slow the earlier probes are, and gives
+    the rest of one, which times it in seconds."""
     gc.freeze()  # Walking this process's own objects would count as a pause of the worker's.
     started, due = [], time.monotonic()
     with ThreadPoolExecutor(threads) as pool:
-        while not (started and done()):
-            started.append(pool.submit(timed, time.monotonic(), begin()))
+        while not started or due < until:
+            started.append(pool.submit(begin()))
             due += 1 / per_second
             time.sleep(max(0, due - time.monotonic()))
-    return [each.result() for each in started]
+    return [1000 * each.result() for each in started]
