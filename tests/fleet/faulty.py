@@ -12,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from muntin import cli
+from muntin.agents import partition
+from muntin.agents.app import Agents
 from muntin.agents.changelog import Changelog
 from muntin.state.engine import Engine
 from muntin.topics.bookmarks import Bookmarks
@@ -24,6 +26,12 @@ def die(*_):
 
 def freeze(*_):
     os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def fail(*_):
+    """A checkpoint is then due, and has time before the worker ends."""
+    partition._SAVE_IDLE, Agents.leave = 0, dawdle
+    raise MemoryError
 
 
 def dawdle(*_):
@@ -53,6 +61,7 @@ FAULTS = {
     "between destinations": (Intake, "_deliver", "after", lambda to, frames, stops: frames, die_once_delivered),
     "before the commit of offsets": (Bookmarks, "write", "before", lambda offsets: True, die),
     "after applying": (Engine, "apply", "after", lambda *_: True, die),
+    "a failure in applying": (Engine, "apply", "before", lambda batches, _: batches, fail),
     "inside a transaction": (Changelog, "_produce", "after", lambda _, records: has_pages(records), die),
     "before the local write": (Changelog, "_copy", "before", lambda puts, *_: has_pages(puts), die),
     "after the local write": (Changelog, "_copy", "after", lambda puts, *_: has_pages(puts), die),

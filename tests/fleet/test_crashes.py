@@ -58,6 +58,17 @@ def test_a_stale_corrupt_or_lost_state_directory_is_rebuilt(fleet, tmp_path):
     assert "rebuilding partition 0 from its changelog" in run(stale).log()
 
 
+def test_a_batch_that_fails_to_be_applied_is_not_saved_as_taken(fleet, tmp_path):
+    worker = fleet.start(program=faulty.program("a failure in applying", trigger := tmp_path / "trigger"))
+    fleet.pay(50)
+    fleet.saved(worker)
+    trigger.touch()
+    fleet.pay(50)
+    assert worker.wait() == 1
+    fleet.start(state=worker.state)
+    fleet.check()
+
+
 def test_a_full_disk_stops_the_worker_clearly_and_loses_nothing(fleet, tmp_path):
     trigger = tmp_path / "trigger"
     worker = fleet.start(program=faulty.program("disk full", trigger))

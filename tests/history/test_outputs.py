@@ -43,6 +43,13 @@ def as_stored(user):
     return Keys.from_rows([(user,)], ["str"]).rows.words.tobytes()
 
 
+def on_disk(worker, user):
+    def look():
+        return [any(as_stored(user) in path.read_bytes() for path in worker.state.rglob("*") if path.is_file())]
+
+    return worker.until(look, "a look during which no file is deleted")[0]
+
+
 class Clicks(Fleet):
     def __init__(self, broker, directory):
         super().__init__(broker, directory, DECLARATION)
@@ -155,12 +162,6 @@ def test_an_erased_user_leaves_state_outputs_disk_and_changelog_and_no_replay_br
         rows = pl.read_parquet(out).sort("user", "item").to_dicts()
         return [{name: value for name, value in row.items() if value is not None} for row in rows]
 
-    def on_disk():
-        def look():
-            return [any(as_stored(name) in path.read_bytes() for path in worker.state.rglob("*") if path.is_file())]
-
-        return worker.until(look, "a look during which no file is deleted")[0]
-
     name = "Zq8Wv3Kx"
     fleet.click((name, 7, 0), (name, 8, 2 * HOUR), ("kept", 7, 2 * HOUR))
     fleet.session_timeout = PATIENT
@@ -172,10 +173,10 @@ def test_an_erased_user_leaves_state_outputs_disk_and_changelog_and_no_replay_br
     assert export() == [*shared, *theirs, *({"user": name, "item": item, "again_1d": 1} for item in (7, 8)), *kept]
     worker.stop()
     worker = fleet.start(state=worker.state).ready()
-    assert (on_disk(), fleet.in_changelog(name)) == (True, True)
+    assert (on_disk(worker, name), fleet.in_changelog(name)) == (True, True)
 
     assert "Erased" in muntin("erase", fleet.file, f"user={name}", "--broker", fleet.broker)
-    assert (on_disk(), fleet.in_changelog(name)) == (False, False)
+    assert (on_disk(worker, name), fleet.in_changelog(name)) == (False, False)
     fleet.published(name, None)
     fleet.click((name, 9, HOUR))
     fleet.settle()
@@ -198,6 +199,19 @@ def test_an_erased_user_leaves_state_outputs_disk_and_changelog_and_no_replay_br
     assert "until a worker starts" in muntin("erase", fleet.file, "user=kept", "--broker", fleet.broker)
     fleet.start(state=worker.state)
     assert fleet.get([{"user": "kept", "item": 7}], ["clicks_1d", "again_1d"]) == [{"clicks_1d": 0, "again_1d": 0}]
+
+
+def test_a_directory_that_missed_an_erasure_is_purged_when_its_worker_starts_again(fleet, muntin):
+    fleet.click((name := "Zq8Wv3Kx", 7, 0), *((f"user {number}", 7, 0) for number in range(300)))
+    fleet.start().ready().stop()
+    absent = fleet.start().ready()
+    absent.stop()
+    present = fleet.start().ready()
+    assert "Erased" in muntin("erase", fleet.file, f"user={name}", "--broker", fleet.broker)
+    present.stop()
+    assert any(as_stored(name) in path.read_bytes() for path in absent.state.rglob("*.blob"))
+    back = fleet.start(state=absent.state).ready()
+    back.until(lambda: not on_disk(back, name), "the purge")
 
 
 def test_an_erasure_reaches_the_pairs_of_a_group_that_is_no_longer_declared(fleet, muntin):

@@ -9,6 +9,7 @@ from muntin.planner.reads import Reader
 from muntin.serving import wire
 from muntin.serving.local import LocalReads
 from muntin.serving.standalone import Standalone
+from muntin.state.engine import upkeep
 from muntin.state.storage import RocksStorage
 from tests.serving.hosts import call, metric
 from tests.serving.shop import ANN, AT, order
@@ -152,3 +153,13 @@ def test_a_read_that_fails_is_not_tried_again(store, monkeypatch):
     with pytest.raises(TooEarlyError):
         asyncio.run(LocalReads(Standalone(store)).read(asked.lookups))
     assert len(tries) == 1
+
+
+def test_the_error_of_a_read_keeps_no_run_from_being_erased(store, monkeypatch):
+    monkeypatch.setattr(upkeep, "_READS_END_WITHIN", 1)
+    reader = Reader(store.plan)
+    asked = reader.prepare([{"user": "ann"}], ["spend_1h"], parse_instant(AT) - 7200 * 10**6)
+    with pytest.raises(TooEarlyError) as _still_held:
+        asyncio.run(LocalReads(Standalone(store)).read(asked.lookups))
+    store.erase({"user": "ann"})
+    assert store.get([{"user": "ann"}], ["spend_1h"], at=AT) == [{"spend_1h": 0.0}]

@@ -20,6 +20,7 @@ from msgspec import Struct
 
 from muntin.errors import MuntinError, StateError, UnavailableError
 from muntin.sizes import in_groups
+from muntin.state.engine import erasures
 from muntin.state.storage import RocksStorage
 from muntin.topics.cluster import PATIENCE, Cluster, fatal_errors, flush_in_time
 from muntin.topics.envelope import DamagedError, seal, unseal
@@ -29,6 +30,7 @@ from muntin.turns import give_way
 log = logging.getLogger(__name__)
 
 _FENCE = b"__muntin\0fence__"
+_UNPURGED = "unpurged"
 _LOCAL_WRITE = 128 << 10
 _REQUEST = 900_000
 """Bytes that go to Kafka in one request. Given more at a time, librdkafka spins while it waits for each answer."""
@@ -64,6 +66,8 @@ class Changelog:
         self.closed = False
         self._local = self._open()
         self._rebuilt = self.offset < 0
+        self.unpurged = (path / _UNPURGED).exists()
+        """Whether a restore has brought an erasure, whose deleted pages may still be in the copy's files."""
 
     @property
     def restored(self) -> bool:
@@ -74,6 +78,9 @@ class Changelog:
         records = [record for record in records if self.offset < record[0] <= self._fence_offset]
         if records:
             latest = {key: value for _, key, value in records if key != _FENCE}
+            if erasures.KEY in latest:
+                (self._path / _UNPURGED).touch()
+                self.unpurged = True
             puts = [(key, value) for key, value in latest.items() if value is not None]
             self._copy(puts, [key for key, value in latest.items() if value is None], records[-1][0])
 
@@ -102,6 +109,8 @@ class Changelog:
     def purge(self) -> None:
         with self._reading():
             self._local.purge()
+            (self._path / _UNPURGED).unlink(missing_ok=True)
+            self.unpurged = False
 
     def close(self) -> None:
         with self._lock:

@@ -145,6 +145,8 @@ class Host:
 
 def _merge_once(partition: Partition) -> bool:
     try:
+        if partition.storage.unpurged:
+            partition.storage.purge()
         with partition.upkeep():
             return not partition.storage.closed and partition.engine.compact()
     except DisownedError:

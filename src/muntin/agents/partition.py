@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +39,7 @@ _TICK = 0.25
 _SAVE_BUSY, _SAVE_QUIET, _SAVE_IDLE = 10.0, 1.0, 60.0
 """Seconds between checkpoints: while events come, once they pause, and while only offsets move."""
 _PACE = 0.05
-"""The least seconds between applies."""
+"""The least seconds between the writer's applies."""
 _BEHIND = 1.5
 """With more lag than this, freshness is lost anyway, and it pays to wait for larger batches."""
 _REWIND_AGAIN = 3.0
@@ -69,7 +69,7 @@ class Partition:
         self.notes: dict[str, Any] = {}
         self._companions: list[Companion] = []
         self._writing = threading.Lock()
-        """Held by the writer unless it is waiting for its inbox."""
+        """Held by the writer except between its steps, and for good once it has ended."""
         self._saving: Future[None] | None = None
         """A checkpoint, or a merge of unsaved runs, that is being made while events go on being applied."""
         self._assigned_at = time.time()
@@ -142,9 +142,13 @@ class Partition:
         try:
             is_next = all(cover.start <= self._ledger.mark(batch.source, cover.partition) for cover in batch.covers)
             if taken := is_next and self.phase == "ready":
-                with suppress(DisownedError):  # Its storage is closed, so the writer ends.
-                    self._take([batch])
+                self._take([batch])
             return taken
+        except BaseException as error:
+            self.storage.close()  # The ledger may be past rows that were never applied, and must not be saved.
+            if isinstance(error, DisownedError):
+                return True
+            raise
         finally:
             self._writing.release()
 
@@ -239,10 +243,9 @@ class Partition:
         self.caught_up = self.caught_up or all(self._ledger.mark(*each) >= end for each, end in self._goals.items())
         if self._saving and (self._saving.done() or self.engine.unsaved_bytes > 1.5 * self._host.unsaved_room):
             self._finish_saving()
-        if not self._saving and (
-            work := self._begin_checkpoint() if self._checkpoint_is_due() else self.engine.begin_merge()
-        ):
-            self._saving = self._host.savers.submit(self._keep_up, work)
+        if not self._saving:
+            work = self._begin_checkpoint() if self._checkpoint_is_due() else self.engine.begin_merge()
+            self._saving = self._host.savers.submit(self._keep_up, work) if work else None
 
     def _read(self, letter: Letter) -> Batch | None:
         self._offsets[letter.kind] = letter.offset + 1

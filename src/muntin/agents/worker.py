@@ -5,6 +5,7 @@ import ctypes
 import fcntl
 import gc
 import logging
+import resource
 import shutil
 import signal
 import socket
@@ -53,6 +54,8 @@ def run(plan: "Plan", options: Options, settings: Settings) -> Ending:
             if not cluster.partitions(topic := host.generation.topic_of(plan.sources[source])):
                 log.warning("the topic %r does not exist yet, so %s has no events", topic, source)
         _tune_memory()
+        with suppress(ValueError):  # RocksDB has many files, and the usual soft limit is 1,024.
+            resource.setrlimit(resource.RLIMIT_NOFILE, 2 * resource.getrlimit(resource.RLIMIT_NOFILE)[1:])
         host.lifetime.spawn("generations", lambda: _follow_generations(host, registry))
         return run_ahead(_serve(host, settings))
 

@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate, chain, pairwise
+from traceback import clear_frames
 from typing import Any, TypeVar
 
 import numpy as np
@@ -112,6 +113,7 @@ class LocalReads:
             except NotCachedError:
                 missed.append(call)
             except Exception as error:
+                clear_frames(error.__traceback__)  # They hold runs, which could not be deleted while it lives.
                 if len(call) == 1:
                     call[0][0].error = error
                 else:  # Each goes alone, so that one request's error is not another's.

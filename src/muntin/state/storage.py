@@ -100,7 +100,7 @@ class RocksStorage:
         self, path: str | Path, *, durable: bool = True, write_buffer: int = 32 << 20, open_files: int = 512
     ) -> None:
         self.path, self._durable, self._write_options = Path(path), durable, WriteOptions()
-        self._collecting, self._choosing = False, Lock()
+        self._collecting, self._purges, self._choosing = False, 0, Lock()
         self._write_options.no_slowdown = True
         self._write_options.disable_wal = not durable  # type: ignore[assignment, method-assign]
         with self._explained():
@@ -128,8 +128,12 @@ class RocksStorage:
             if self._durable:
                 self._db.flush_wal(True)
             with self._choosing:
-                waste = self._db.property_int_value("rocksdb.live-blob-file-garbage-size")
-                self._collect(waste > _WASTE * self._db.property_int_value("rocksdb.live-blob-file-size"))
+                self._collect(self._purges > 0 or self._waste() > _WASTE)
+
+    def _waste(self) -> float:
+        """It counts a deleted page once a compaction has dropped its key."""
+        waste = self._db.property_int_value("rocksdb.live-blob-file-garbage-size")
+        return float(waste / max(1, self._db.property_int_value("rocksdb.live-blob-file-size")))
 
     def _collect(self, wanted: bool) -> None:
         """Whether compactions copy pages. Left on, it would have them copy every one, each time."""
@@ -158,11 +162,18 @@ class RocksStorage:
     def purge(self) -> None:
         everything = CompactOptions()
         everything.set_bottommost_level_compaction(BottommostLevelCompaction.force())
-        with self._explained(), self._choosing:
+        with self._explained():
             self._db.flush()
-            self._collect(True)
             self._db.compact_range(None, None, everything)
-            self._collect(False)
+            if self._waste():
+                self._count_purges(1)
+                self._db.compact_range(None, None, everything)
+                self._count_purges(-1)
+
+    def _count_purges(self, more: int) -> None:
+        with self._choosing:
+            self._purges += more
+            self._collect(self._purges > 0)
 
     def close(self) -> None:
         with self._explained():
