@@ -66,3 +66,6 @@ class Host:
         return [
             column.to_list()[0] for column in self.engine.read("s", self.spec.measures, keys_of(key), np.array([at]))
         ]
+
+
+COUNT, SUM = measure("count", span=exact(DAY)), measure("sum", "v", exact(DAY))

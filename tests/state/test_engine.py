@@ -13,11 +13,23 @@ from muntin.state import forecast, layout
 from muntin.state.engine import Engine, PageCache, snapshots
 from muntin.state.runs import run
 from muntin.state.runs.pages import paginate
-from muntin.state.storage import MemoryStorage, RocksStorage
+from muntin.state.storage import MemoryStorage
 from muntin.state.words import hashing
-from tests.state.support import DAY, HOUR, MINUTE, SECOND, Host, batch, exact, keys_of, measure, spec_of, stepped
-
-COUNT, SUM = measure("count", span=exact(DAY)), measure("sum", "v", exact(DAY))
+from tests.state.support import (
+    COUNT,
+    DAY,
+    HOUR,
+    MINUTE,
+    SECOND,
+    SUM,
+    Host,
+    batch,
+    exact,
+    keys_of,
+    measure,
+    spec_of,
+    stepped,
+)
 
 
 def stored_bytes(storage):
@@ -53,59 +65,6 @@ def test_a_batch_taken_in_slices_counts_each_id_once(monkeypatch):
     ids = np.arange(1000) % 600
     events = batch([f"k{i % 3}" for i in ids], ids, id=ids, v=ids)
     assert Host(COUNT, SUM, ids=True).ingest(events).ingest(events).read("k1", HOUR) == [200, sum(range(1, 600, 3))]
-
-
-def test_reads_are_right_through_a_cache_that_holds_nothing():
-    keys = [f"k{i % 3000}" for i in range(30_000)] + ["k0"] * 5000
-    host = Host(COUNT, cache=PageCache(0)).ingest(batch(keys, np.arange(len(keys))))
-    asked = keys_of(*keys[:3000])
-    assert host.engine.read("s", [COUNT], asked, np.full(3000, HOUR))[0].to_list() == [5010] + [10] * 2999
-
-
-@pytest.mark.parametrize(
-    ("was_read", "capacity", "from_storage"), [(True, 64 << 20, False), (False, 64 << 20, True), (True, 1 << 20, True)]
-)
-def test_what_is_saved_or_merged_stays_cached_if_it_is_small_and_there_are_reads(was_read, capacity, from_storage):
-    keys, cache = [f"k{i % 3000}" for i in range(30_000)] + ["k0"] * 5000, PageCache(capacity)
-    host = Host(SUM, cache=cache).ingest(batch("first", [0], v=[1]))
-    assert not was_read or host.read("first", HOUR) == [1]
-    host.ingest(batch(keys, np.arange(len(keys)), v=np.full(len(keys), 2)))
-    for step in (lambda: None, lambda: host.settle(fully=True))[: 1 + was_read]:
-        step()
-        before = host.engine.stats().storage_reads
-        assert [host.read(key, HOUR) for key in ("k0", "k1", "k2999")] == [[10_020], [20], [20]]
-        assert (host.engine.stats().storage_reads > before) == from_storage
-
-
-def test_checkpoints_keep_the_cache_within_its_capacity_and_an_engine_can_leave_it():
-    cache, keys = PageCache(1 << 20), [f"k{i}" for i in range(1000)]
-    host = Host(SUM, cache=cache).ingest(batch("first", [0], v=[1]))
-    host.read("first", HOUR)
-    for time in range(60):
-        host.ingest(batch(keys, np.full(1000, time), v=np.full(1000, 2)))
-    assert cache.capacity / 2 < cache.size <= cache.capacity
-    host.engine.uncache()
-    assert cache.size == 0
-
-
-def test_the_rows_of_a_busy_entity_are_not_cached_until_an_edge_falls_among_them():
-    host = Host(SUM, cache=(cache := PageCache())).ingest(batch("first", [0], v=[1]))
-    host.read("first", HOUR)
-    host.ingest(batch("busy", range(100_000), v=np.ones(100_000, int)))
-    before = host.engine.stats()
-    assert cache.size < before.bytes / 50
-    assert host.read("busy", HOUR) == [100_000]
-    assert host.engine.stats().storage_reads == before.storage_reads
-    assert host.read("busy", 50_000) == [50_000]
-    assert host.engine.stats().storage_reads > before.storage_reads
-
-
-def test_a_staged_load_takes_no_room_in_the_cache():
-    host = Host(SUM, cache=(cache := PageCache())).ingest(batch("first", [0], v=[1]))
-    host.read("first", HOUR)
-    before = cache.size
-    host.engine.load("job").add("s", batch("second", [0], v=[2]), "part")
-    assert cache.size == before > 0
 
 
 def test_entities_whose_hashes_collide_keep_their_own_values(monkeypatch):
@@ -244,17 +203,6 @@ def test_damaged_bytes_give_an_error_and_never_a_wrong_value():
             assert "damaged" in str(error) or "format" in str(error)
             refused += 1
     assert refused > 30
-
-
-def test_a_pane_larger_than_a_stored_value_survives_rocksdb(tmp_path):
-    distinct, values = measure("distinct", "s"), [f"value number {i}" for i in range(60_000)]
-    host = Host(distinct, storage=RocksStorage(tmp_path), grace=0).ingest(batch("a", range(60_000), s=values))
-    with pytest.raises(StateError, match="in use"):
-        RocksStorage(tmp_path)
-    host.storage.close()
-    host = Host(distinct, storage=RocksStorage(tmp_path))
-    assert host.read("a", HOUR) == [60_000]
-    host.storage.close()
 
 
 def test_reads_beside_ingest_and_merges_see_whole_batches():
@@ -397,7 +345,7 @@ def test_moments_give_each_entitys_times_or_the_first_from_a_time_on():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_unsaved_runs_that_are_merged_beside_later_batches_count_once(seed):
-    host, rng, work, most = Host(SUM), random.Random(seed), None, 0
+    host, rng, work = Host(SUM), random.Random(seed), None
     host.engine = engine = Engine(host.storage, [host.spec], slack=3)
     for time in range(300):
         engine.apply({"s": batch(["a", "b"], [time, time], v=[1, time])})
@@ -405,5 +353,4 @@ def test_unsaved_runs_that_are_merged_beside_later_batches_count_once(seed):
             work = work()
         work = work or (engine.begin_checkpoint(None) if time in (200, 250) else engine.begin_merge())
         assert [host.read(key, HOUR) for key in "ab"] == [[time + 1], [time * (time + 1) // 2]]
-        most = max(most, engine.stats().runs)
-        assert most < (27 if time < 100 else 150)
+        assert engine.stats().runs < (27 if time < 100 else 150)

@@ -3,8 +3,11 @@
 import random
 
 import psutil
+import pytest
 
+from muntin.errors import StateError
 from muntin.state.storage import RocksStorage
+from tests.state.support import HOUR, Host, batch, measure
 
 PAGE = 16_000
 
@@ -60,3 +63,14 @@ def test_a_store_keeps_to_the_files_that_it_may_have_open(tmp_path):
     assert len(list(tmp_path.iterdir())) > 64
     assert sum(file.path.startswith(str(tmp_path)) for file in psutil.Process().open_files()) <= 32
     storage.close()
+
+
+def test_a_pane_larger_than_a_stored_value_survives_rocksdb(tmp_path):
+    distinct, values = measure("distinct", "s"), [f"value number {i}" for i in range(60_000)]
+    host = Host(distinct, storage=RocksStorage(tmp_path), grace=0).ingest(batch("a", range(60_000), s=values))
+    with pytest.raises(StateError, match="in use"):
+        RocksStorage(tmp_path)
+    host.storage.close()
+    host = Host(distinct, storage=RocksStorage(tmp_path))
+    assert host.read("a", HOUR) == [60_000]
+    host.storage.close()
