@@ -245,7 +245,8 @@ class Partition:
             self._finish_saving()
         if not self._saving:
             work = self._begin_checkpoint() if self._checkpoint_is_due() else self.engine.begin_merge()
-            self._saving = self._host.savers.submit(self._keep_up, work) if work else None
+            if work:
+                self._saving = self._host.savers.submit(self._keep_up, work)
 
     def _read(self, letter: Letter) -> Batch | None:
         self._offsets[letter.kind] = letter.offset + 1

@@ -54,8 +54,7 @@ def run(plan: "Plan", options: Options, settings: Settings) -> Ending:
             if not cluster.partitions(topic := host.generation.topic_of(plan.sources[source])):
                 log.warning("the topic %r does not exist yet, so %s has no events", topic, source)
         _tune_memory()
-        with suppress(ValueError):  # RocksDB has many files, and the usual soft limit is 1,024.
-            resource.setrlimit(resource.RLIMIT_NOFILE, 2 * resource.getrlimit(resource.RLIMIT_NOFILE)[1:])
+        _allow_many_files()
         host.lifetime.spawn("generations", lambda: _follow_generations(host, registry))
         return run_ahead(_serve(host, settings))
 
@@ -111,6 +110,13 @@ def _tune_memory() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         for parameter, value in _MALLOC.items():
             mallopt(parameter, value)
+
+
+def _allow_many_files() -> None:
+    """RocksDB has many, and the usual soft limit is 1,024."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _follow_generations(host: Host, registry: Registry) -> None:
