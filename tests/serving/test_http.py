@@ -206,12 +206,13 @@ def test_a_time_without_a_zone_is_read_like_the_sources_own(tmp_path):
         assert call(f"{url}/v1/features", asked).json["rows"] == [{"visits_1h": 1}]
 
 
-def test_reads_and_readiness_wait_until_the_kernels_are_loaded_and_health_does_not(store, monkeypatch):
+def test_reads_and_readiness_wait_until_the_kernels_are_loaded_and_health_and_refusals_do_not(store, monkeypatch):
     loaded = threading.Event()
     monkeypatch.setattr("muntin.serving.http.warm_up", lambda plan: loaded.wait(60))
     with hosted(Standalone(store)) as url, ThreadPoolExecutor(2) as pool:
         early = [pool.submit(call, f"{url}/v1/features", ASK), pool.submit(call, f"{url}/readyz")]
         assert call(f"{url}/healthz").status == 200
+        assert call(f"{url}/v1/features", b" " * (wire.MAX_READ_BYTES + 1)).status == 413
         assert not wait(early, 0.3).done
         loaded.set()
         assert [each.result().status for each in early] == [200, 200]

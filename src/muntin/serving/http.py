@@ -34,7 +34,6 @@ _FILES = {
 }
 _PUBLIC = {"/healthz", "/readyz", *_FILES}
 """Paths that reveal nothing of a pipeline or its data."""
-_AFTER_WARM_UP = {"features", "lookups", "readyz"}
 _FILE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -81,6 +80,9 @@ class _Api:
     async def start(self, app: web.Application) -> None:
         self._warm = aside(warm_up, self._backend.plan)
 
+    def _warmed_up(self) -> Awaitable[None]:
+        return asyncio.shield(self._warm)
+
     async def close(self, app: web.Application) -> None:
         await self._gatherer.close()
         if self._log:
@@ -93,8 +95,6 @@ class _Api:
         try:
             if request.path not in _PUBLIC:
                 guard.admit(request, self._token)
-            if route in _AFTER_WARM_UP:
-                await asyncio.shield(self._warm)
             response = await handler(request)
         except Exception as error:
             response = _failure(request, error)
@@ -107,9 +107,10 @@ class _Api:
             asked = (_read_msgpack if request.headers.get("Content-Type") == wire.MSGPACK else _read_json)(body)
         except (ValueError, RecursionError) as error:
             raise InputError(f'the body must be like {_EXAMPLE}, with "features" and "at" if wanted: {error}') from None
-        size, now = len(asked.rows), now_us()
-        if size > wire.MAX_ROWS:
+        if (size := len(asked.rows)) > wire.MAX_ROWS:
             raise wire.TooLargeError(f"a request may have {wire.MAX_ROWS:,} rows, and this one has {size:,}")
+        await self._warmed_up()
+        now = now_us()
         at = now if asked.at is None else self._backend.plan.instant(asked.at)
         read = await by_size(size, self._reader.prepare, asked.rows, asked.features, at)
         found = await self._gatherer.gather(read.lookups)
@@ -139,8 +140,9 @@ class _Api:
             raise
 
     async def lookups(self, request: web.Request) -> web.Response:
-        body = await self._gatherer.serve(await _body(request, wire.MAX_EVENTS_BYTES))
-        return web.Response(body=body, content_type=wire.MSGPACK)
+        body = await _body(request, wire.MAX_EVENTS_BYTES)
+        await self._warmed_up()
+        return web.Response(body=await self._gatherer.serve(body), content_type=wire.MSGPACK)
 
     async def topology(self, request: web.Request) -> web.Response:
         port = request.get_extra_info("sockname", ("", 0))[1]
@@ -164,6 +166,7 @@ class _Api:
         return _reply(request, {"status": "alive"})
 
     async def readiness(self, request: web.Request) -> web.Response:
+        await self._warmed_up()
         if not self._backend.ready():
             raise UnavailableError("this worker is waiting for its partitions, or restoring them")
         return _reply(request, {"status": "ready"})
