@@ -41,6 +41,17 @@ def test_a_few_lasting_pages_do_not_keep_the_deleted_ones_round_them_on_disk(tmp
     assert len(on_disk(tmp_path)) < 6 * PAGE * len(kept)
 
 
+def test_the_runs_that_a_last_merge_replaced_leave_the_disk_with_no_further_write(tmp_path):
+    storage, (old, new) = RocksStorage(tmp_path), ([b"r%d%05d" % (run, n) for n in range(5000)] for run in (0, 1))
+    for run in (old, new):
+        storage.write([(key, key * 300) for key in run], ())
+        storage.purge()
+    storage.write((), old)
+    assert storage.get(new) == [key * 300 for key in new]
+    storage.close()
+    assert len(on_disk(tmp_path)) < 1.2 * 300 * sum(map(len, new))
+
+
 def test_a_purge_leaves_nothing_of_a_deleted_page_among_many_that_stay(tmp_path):
     storage, written = RocksStorage(tmp_path), pages(0, 50)
     storage.write(list(written.items()), ())

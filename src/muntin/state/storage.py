@@ -27,6 +27,8 @@ _STALL = 0.005
 """Seconds between tries, while RocksDB has no room for a write."""
 _WASTE = 0.5
 """Once deleted pages are this share of the blob files, the other pages are copied out of those."""
+_MANY_DELETES, _DELETED_SHARE = 4096, 0.25
+"""Past both, the keys are compacted at once: only that frees deleted pages, and an idle store would never do it."""
 
 
 class Storage(Protocol):
@@ -101,6 +103,7 @@ class RocksStorage:
     ) -> None:
         self.path, self._durable, self._write_options = Path(path), durable, WriteOptions()
         self._collecting, self._purges, self._choosing = False, 0, Lock()
+        self._deleted = 0
         self._write_options.no_slowdown = True
         self._write_options.disable_wal = not durable  # type: ignore[assignment, method-assign]
         with self._explained():
@@ -127,13 +130,24 @@ class RocksStorage:
                 time.sleep(_STALL)
             if self._durable:
                 self._db.flush_wal(True)
+            self._deleted += len(deletes)
+            if self._deleted > max(_MANY_DELETES, _DELETED_SHARE * self._count("estimate-num-keys")):
+                self._compact()
             with self._choosing:
                 self._collect(self._purges > 0 or self._waste() > _WASTE)
 
     def _waste(self) -> float:
         """It counts a deleted page once a compaction has dropped its key."""
-        waste = self._db.property_int_value("rocksdb.live-blob-file-garbage-size")
-        return float(waste / max(1, self._db.property_int_value("rocksdb.live-blob-file-size")))
+        return self._count("live-blob-file-garbage-size") / max(1, self._count("live-blob-file-size"))
+
+    def _count(self, what: str) -> int:
+        return int(self._db.property_int_value(f"rocksdb.{what}"))
+
+    def _compact(self) -> None:
+        everything, self._deleted = CompactOptions(), 0
+        everything.set_bottommost_level_compaction(BottommostLevelCompaction.force())
+        self._db.flush()
+        self._db.compact_range(None, None, everything)
 
     def _collect(self, wanted: bool) -> None:
         """Whether compactions copy pages. Left on, it would have them copy every one, each time."""
@@ -160,14 +174,11 @@ class RocksStorage:
             yield from self._db.keys(from_key=start)
 
     def purge(self) -> None:
-        everything = CompactOptions()
-        everything.set_bottommost_level_compaction(BottommostLevelCompaction.force())
         with self._explained():
-            self._db.flush()
-            self._db.compact_range(None, None, everything)
+            self._compact()
             if self._waste():
                 self._count_purges(1)
-                self._db.compact_range(None, None, everything)
+                self._compact()
                 self._count_purges(-1)
 
     def _count_purges(self, more: int) -> None:
