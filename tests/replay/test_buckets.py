@@ -1,4 +1,5 @@
 import polars as pl
+import pytest
 from polars.testing import assert_frame_equal
 
 from muntin.columns import TIME, key_column
@@ -12,6 +13,22 @@ ROWS = pl.select(pl.int_range(100_000).shuffle(seed=1).alias(TIME)).with_columns
     pl.when(pl.col(TIME) % 2 == 0).then(-1).otherwise(pl.col(TIME) % 5000).alias(KEY)
 )
 LIMIT = 100_000
+
+
+@pytest.mark.parametrize("chunks", [1, 5])
+def test_no_rows_are_given_up_after_a_spill_has_failed(monkeypatch, chunks):
+    def fail_once(*_, **__):
+        monkeypatch.undo()
+        raise OSError("the disk is full")
+
+    def fill_and_take(buckets):
+        for chunk in ROWS.iter_slices(len(ROWS) // chunks):
+            buckets.add(SPEC, chunk)
+        next(buckets.pieces(LIMIT))
+
+    monkeypatch.setattr("muntin.replay.shelf.write_frame", fail_once)
+    with Shelf() as shelf, pytest.raises(OSError, match="the disk is full"):
+        fill_and_take(Buckets(shelf, LIMIT))
 
 
 def test_spilled_rows_come_back_by_key_and_a_hot_key_by_time_within_the_size_asked_for():

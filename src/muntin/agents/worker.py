@@ -1,7 +1,6 @@
 """`muntin worker`: puts the parts together, and takes them apart again."""
 
 import asyncio
-import ctypes
 import fcntl
 import gc
 import logging
@@ -20,6 +19,7 @@ from muntin.agents.dimensions import Dimensions
 from muntin.agents.host import Host
 from muntin.agents.lifetime import Ending, Lifetime
 from muntin.agents.options import LEAST_MEMORY, Options
+from muntin.allocation import keep_freed_pages
 from muntin.errors import MuntinError, StateError, UnavailableError, nearest
 from muntin.serving.server import listening, run_ahead
 from muntin.serving.settings import Settings, base_url
@@ -33,8 +33,6 @@ log = logging.getLogger(__name__)
 
 _LAST_CHECKPOINT, _GOODBYE = 10.0, 3.0
 """Seconds that a stopping worker gives Kafka for each. Neither is needed to be right."""
-_MALLOC = {-1: 32 << 20, -3: 16 << 20, -8: 2}
-"""M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX."""
 
 
 def run(plan: "Plan", options: Options, settings: Settings) -> Ending:
@@ -104,12 +102,9 @@ def _tidy(host: Host, registry: Registry) -> None:
 
 
 def _tune_memory() -> None:
-    """Each batch makes and frees much the same objects. Do not walk through them, nor give their pages back between
-    batches; and keep glibc from holding a heap for each thread."""
+    """Each batch makes and frees much the same objects. Do not walk through them."""
     gc.set_threshold(1_000_000)
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        for parameter, value in _MALLOC.items():
-            mallopt(parameter, value)
+    keep_freed_pages()
 
 
 def _allow_many_files() -> None:

@@ -1,6 +1,5 @@
 """The commands that read history or open an embedded store."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -59,8 +58,10 @@ def simulate(
     job: fleet_jobs.Job = None,
 ) -> None:
     """Write training data: each query row, with its features as they were at its time."""
-    # Polars reads this as it loads. Its half second is less than a piece takes, so each would get fresh pages.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:5000")
+    from muntin.allocation import keep_freed_frames, keep_freed_pages
+
+    keep_freed_pages()
+    keep_freed_frames()
     from muntin.planner import build, load
     from muntin.replay.files import check_table_path, write_table
     from muntin.replay.history import History, Period, open_rejects

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from muntin.state.spec import StateSpec
 from muntin.state.threads import in_parallel
 
 BUCKETS = 128
-CUTS = 2
+CUTS = 3
 """Changes whenever the same rows may come out in other pieces, so that no job is resumed across the change."""
 _TIMES_SAMPLED = 256
 _BUFFER = 128 << 20
@@ -66,6 +67,7 @@ class Buckets:
         self._held: dict[str, Piece] = {}
         self._held_bytes = 0
         self._spilled: dict[str, dict[int, Piece]] = {}
+        self._writing: Future[None] | None = None
 
     @property
     def spilled(self) -> bool:
@@ -77,13 +79,14 @@ class Buckets:
             item = self._grown(Item(frame.height, size_of(frame), frame), kind)
             self._held.setdefault(spec.id, Piece(spec, {})).items.setdefault(kind, []).append(item)
             self._held_bytes += item.size
-        while self._held_bytes > (min(self._memory, _BUFFER) if self._spilled else self._memory):
+        while self._held_bytes > (min(self._memory // 2, _BUFFER) if self._spilled else self._memory):
             self._spill(max(self._held, key=lambda state: self._held[state].size))
 
     def pieces(self, size: int) -> Iterator[Piece]:
         """Give up all the rows, in the same pieces on every run. Only a single bucket can be over `size`."""
         for state in [state for state in self._held if self._spilled]:
             self._spill(state)
+        self._wait()
         while self._held:
             yield self._held.pop(next(iter(self._held)))
         for buckets in self._spilled.values():
@@ -116,15 +119,23 @@ class Buckets:
         return np.append(times[:: len(times) // _TIMES_SAMPLED + 1], times.min())
 
     def _spill(self, state: str) -> None:
+        """One piece is written while the next fills."""
+        self._wait()
         piece = self._held.pop(state)
         self._held_bytes -= piece.size
         spec = piece.spec
         buckets = self._spilled.setdefault(state, defaultdict(lambda: Piece(spec, {})))
+        self._writing = self._shelf.later(self._write, piece, buckets)
 
+    def _wait(self) -> None:
+        if self._writing:
+            self._writing.result()
+
+    def _write(self, piece: Piece, buckets: dict[int, Piece]) -> None:
         def cut(items: list[Item]) -> list[tuple[int, Item]]:
             frame = self._shelf.join(items)
             items.clear()
-            return self._cut(frame, _buckets_of([frame[name] for name in spec.key_columns], frame.height))
+            return self._cut(frame, _buckets_of([frame[name] for name in piece.spec.key_columns], frame.height))
 
         for kind, items in piece.items.items():
             groups = list(in_groups(items, lambda item: item.size, _GROUP))

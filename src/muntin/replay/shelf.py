@@ -1,9 +1,12 @@
 """Frames set aside for later: in memory while they fit a budget, and on disk after that."""
 
 import os
+import sys
 import tempfile
 import threading
-from typing import IO, NamedTuple, Self
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import IO, Any, NamedTuple, Self
 
 import polars as pl
 
@@ -26,11 +29,24 @@ class Shelf:
         self._idle: list[IO[bytes]] = []
         """One for each thread that has written at once, so that none waits for another."""
         self._lock = threading.Lock()
+        self._porter: ThreadPoolExecutor | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """A large file can take seconds to give back, which the caller does not wait for."""
+        if self._idle or self._porter:
+            self.later(self._close)
+        if self._porter:
+            self._porter.shutdown(wait=False)
+
+    def later(self, work: Callable[..., None], *arguments: Any) -> Future[None]:
+        """For the shelf's owner: work that uses it, done in order while the owner goes on, and before it is closed."""
+        self._porter = self._porter or ThreadPoolExecutor(1, "muntin-spill")
+        return self._porter.submit(work, *arguments)
+
+    def _close(self) -> None:
         for file in self._idle:
             file.close()
 
@@ -56,6 +72,13 @@ class Shelf:
             return item.place
         file, start, length = item.place
         return bytes_frame(os.pread(file.fileno(), length, start))
+
+    def expect(self, items: Iterable[Item]) -> None:
+        """Have the system start to read these, if it no longer has them in its cache."""
+        for item in items if sys.platform == "linux" else ():
+            if not isinstance(item.place, pl.DataFrame):
+                file, start, length = item.place
+                os.posix_fadvise(file.fileno(), start, length, os.POSIX_FADV_WILLNEED)
 
     def join(self, items: list[Item]) -> pl.DataFrame:
         return pl.concat([self.get(item) for item in items])

@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -90,6 +91,7 @@ class Sweeps:
             for piece in self._buckets.pieces(self._limit // threads // 2):
                 if piece.items.keys() == {EVENTS}:
                     continue
+                self._shelf.expect(chain(*piece.items.values()))
                 while running and piece.size + sum(size for size, _ in running) > self._limit:
                     yield from running.popleft()[1].result()
                 if piece.size <= self._limit:
