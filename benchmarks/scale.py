@@ -38,8 +38,10 @@ def measure(run: Run) -> Iterator[Row]:
         write(f"week{week}", weekly, week)
     simulate("tiny")
     start_up, _ = simulate("tiny")
-    tenth, _ = simulate("week0")
+    before = [simulate(f"week{week}")[0] for week in range(WEEKS // 2)]
     whole, peak = simulate("week*")
+    after = [simulate(f"week{week}")[0] for week in range(WEEKS // 2, WEEKS)]
+    tenth = sorted(before + after, key=lambda took: took.wall)[WEEKS // 2 - 1]
 
     job = f"`simulate`, {WEEKS * weekly:,} events and {weekly:,} queries"
     growth = Figure((whole - start_up).wall / (tenth - start_up).wall, "times")
