@@ -1,7 +1,7 @@
 """Cut more rows than memory holds into pieces that it does hold: by key, and where one key is too big, by time."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from itertools import chain
@@ -111,7 +111,7 @@ class Buckets:
         slices: dict[int, Piece] = defaultdict(lambda: Piece(piece.spec, {}))
         for kind, items in piece.items.items():
             for frame in map(self._shelf.get, items):
-                self._file(self._cut(frame, np.searchsorted(starts, frame[TIME].to_numpy(), "right") - 1), kind, slices)
+                self._file([by_slot(frame, np.searchsorted(starts, frame[TIME].to_numpy(), "right") - 1)], kind, slices)
         return [Slice(int(starts[number]), slices[number]) for number in sorted(slices)]
 
     def _sample_times(self, item: Item) -> np.ndarray:
@@ -132,22 +132,24 @@ class Buckets:
             self._writing.result()
 
     def _write(self, piece: Piece, buckets: dict[int, Piece]) -> None:
-        def cut(items: list[Item]) -> list[tuple[int, Item]]:
+        def cut(items: list[Item]) -> dict[int, pl.DataFrame]:
             frame = self._shelf.join(items)
             items.clear()
-            return self._cut(frame, _buckets_of([frame[name] for name in piece.spec.key_columns], frame.height))
+            return by_slot(frame, _buckets_of([frame[name] for name in piece.spec.key_columns], frame.height))
 
         for kind, items in piece.items.items():
             groups = list(in_groups(items, lambda item: item.size, _GROUP))
-            items.clear()  # so that each group's rows can be freed once they are on disk
-            self._file(chain.from_iterable(in_parallel(cut, groups, _GROUPS_AT_ONCE)), kind, buckets)
+            items.clear()  # so that each group's rows can be freed once they are cut
+            self._file(in_parallel(cut, groups, _GROUPS_AT_ONCE), kind, buckets)
 
-    def _cut(self, frame: pl.DataFrame, slots: np.ndarray) -> list[tuple[int, Item]]:
-        """The rows of each slot, put on the shelf."""
-        return [(slot, self._shelf.put(rows)) for slot, rows in by_slot(frame, slots).items()]
+    def _file(self, cuts: list[dict[int, pl.DataFrame]], kind: Kind, into: dict[int, Piece]) -> None:
+        """Put each slot's rows on the shelf, all in one item: much of an item's cost is fixed."""
 
-    def _file(self, parts: Iterable[tuple[int, Item]], kind: Kind, into: dict[int, Piece]) -> None:
-        for slot, item in parts:
+        def put(slot: int) -> Item:
+            return self._shelf.put(pl.concat([cut[slot] for cut in cuts if slot in cut]))
+
+        slots = sorted(set(chain(*cuts)))
+        for slot, item in zip(slots, in_parallel(put, slots, _GROUPS_AT_ONCE), strict=True):
             into[slot].items.setdefault(kind, []).append(self._grown(item, kind))
 
     def _grown(self, item: Item, kind: Kind) -> Item:
