@@ -47,3 +47,15 @@ def test_spilled_rows_come_back_by_key_and_a_hot_key_by_time_within_the_size_ask
         times = [shelf.join(each.piece.items[None])[TIME].sort() for each in slices]
         assert [each.start for each in slices] == [each[0] for each in times]
         assert pl.concat(times).to_list() == shelf.join(hot.items[None])[TIME].sort().to_list()
+
+
+def test_a_hot_key_that_fills_the_memory_is_spilled_in_items_that_are_small_enough_to_read(monkeypatch):
+    monkeypatch.setattr("muntin.replay.buckets._GROUP", LIMIT)
+    with Shelf() as shelf:
+        buckets = Buckets(shelf, 10 * LIMIT)
+        for chunk in ROWS.with_columns(pl.col(KEY) * 0).iter_slices(2000):
+            buckets.add(SPEC, chunk)
+        assert buckets.spilled
+        [piece] = buckets.pieces(LIMIT)
+        assert max(item.size for item in piece.items[None]) <= LIMIT
+        assert shelf.join(piece.items[None])[TIME].equals(ROWS[TIME])

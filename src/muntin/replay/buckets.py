@@ -19,7 +19,7 @@ from muntin.state.spec import StateSpec
 from muntin.state.threads import in_parallel
 
 BUCKETS = 128
-CUTS = 3
+CUTS = 4
 """Changes whenever the same rows may come out in other pieces, so that no job is resumed across the change."""
 _TIMES_SAMPLED = 256
 _BUFFER = 128 << 20
@@ -119,13 +119,15 @@ class Buckets:
         return np.append(times[:: len(times) // _TIMES_SAMPLED + 1], times.min())
 
     def _spill(self, state: str) -> None:
-        """One piece is written while the next fills."""
+        """One piece is written while the next fills, unless the two would not fit."""
         self._wait()
-        piece = self._held.pop(state)
+        piece, first = self._held.pop(state), not self._spilled
         self._held_bytes -= piece.size
         spec = piece.spec
         buckets = self._spilled.setdefault(state, defaultdict(lambda: Piece(spec, {})))
         self._writing = self._shelf.later(self._write, piece, buckets)
+        if first:
+            self._wait()
 
     def _wait(self) -> None:
         if self._writing:
@@ -143,14 +145,15 @@ class Buckets:
             self._file(in_parallel(cut, groups, _GROUPS_AT_ONCE), kind, buckets)
 
     def _file(self, cuts: list[dict[int, pl.DataFrame]], kind: Kind, into: dict[int, Piece]) -> None:
-        """Put each slot's rows on the shelf, all in one item: much of an item's cost is fixed."""
+        """Put each slot's rows on the shelf in few items, as much of an item's cost is fixed. Each is read whole."""
 
-        def put(slot: int) -> Item:
-            return self._shelf.put(pl.concat([cut[slot] for cut in cuts if slot in cut]))
+        def put(slot: int) -> list[Item]:
+            groups = in_groups((cut[slot] for cut in cuts if slot in cut), size_of, _GROUP)
+            return [self._grown(self._shelf.put(pl.concat(group)), kind) for group in groups]
 
         slots = sorted(set(chain(*cuts)))
-        for slot, item in zip(slots, in_parallel(put, slots, _GROUPS_AT_ONCE), strict=True):
-            into[slot].items.setdefault(kind, []).append(self._grown(item, kind))
+        for slot, items in zip(slots, in_parallel(put, slots, _GROUPS_AT_ONCE), strict=True):
+            into[slot].items.setdefault(kind, []).extend(items)
 
     def _grown(self, item: Item, kind: Kind) -> Item:
         return item._replace(size=item.size + item.rows * self._growth.get(kind, 0))

@@ -6,6 +6,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import IO, Any, NamedTuple, Self
 
 import polars as pl
@@ -37,7 +38,8 @@ class Shelf:
     def __exit__(self, *_: object) -> None:
         """A large file can take seconds to give back, which the caller does not wait for."""
         if self._idle or self._porter:
-            self.later(self._close)
+            with suppress(RuntimeError):  # Python is exiting, and the files go with it.
+                self.later(self._close)
         if self._porter:
             self._porter.shutdown(wait=False)
 
