@@ -52,6 +52,18 @@ def test_the_runs_that_a_last_merge_replaced_leave_the_disk_with_no_further_writ
     assert len(on_disk(tmp_path)) < 1.2 * 300 * sum(map(len, new))
 
 
+def test_a_write_that_is_durable_does_not_fail_for_want_of_room_to_compact(tmp_path, monkeypatch, caplog):
+    def full():
+        raise OSError("No space left on device")
+
+    storage = RocksStorage(tmp_path)
+    monkeypatch.setattr(storage, "_compact", full)
+    storage.write([(b"kept", b"value")], [b"%05d" % number for number in range(5000)])
+    assert "No space left" in caplog.text
+    assert storage.get([b"kept"]) == [b"value"]
+    storage.close()
+
+
 def test_a_purge_leaves_nothing_of_a_deleted_page_among_many_that_stay(tmp_path):
     storage, written = RocksStorage(tmp_path), pages(0, 50)
     storage.write(list(written.items()), ())

@@ -1,5 +1,6 @@
 """Where an engine keeps its bytes: an ordered key-value store with atomic writes."""
 
+import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ from rocksdict import (
 )
 
 from muntin.errors import StateError
+
+log = logging.getLogger(__name__)
 
 Puts = Sequence[tuple[bytes, bytes]]
 
@@ -130,11 +133,19 @@ class RocksStorage:
                 time.sleep(_STALL)
             if self._durable:
                 self._db.flush_wal(True)
-            self._deleted += len(deletes)
-            if self._deleted > max(_MANY_DELETES, _DELETED_SHARE * self._count("estimate-num-keys")):
-                self._compact()
-            with self._choosing:
-                self._collect(self._purges > 0 or self._waste() > _WASTE)
+        self._deleted += len(deletes)
+        try:
+            self._free_room()
+        except Exception as error:  # The write stands, and must not be made again.
+            log.warning("the room of deleted pages in %s cannot be freed: %s", self.path, error)
+
+    def _free_room(self) -> None:
+        """The writer waits for a compaction that moves only keys, and never starts one that copies pages."""
+        many = max(_MANY_DELETES, _DELETED_SHARE * self._count("estimate-num-keys"))
+        if self._deleted > many and not self._collecting:
+            self._compact()
+        with self._choosing:
+            self._collect(self._purges > 0 or self._waste() > _WASTE)
 
     def _waste(self) -> float:
         """It counts a deleted page once a compaction has dropped its key."""
