@@ -92,6 +92,7 @@ def _options(write_buffer: int, open_files: int) -> Options:
     options.set_level_zero_slowdown_writes_trigger(40)
     options.set_level_zero_stop_writes_trigger(60)
     options.set_bytes_per_sync(1 << 20)  # A whole file's sync would fill the disk's queue ahead of reads.
+    options.set_advise_random_on_open(False)  # A merge reads pages in order, and the system can read ahead of it.
     options.set_keep_log_file_num(2)
     options.set_max_open_files(open_files)
     options.set_table_cache_num_shard_bits(0)  # Each shard would keep a file open, whatever the limit.
