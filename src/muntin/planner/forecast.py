@@ -27,8 +27,8 @@ ROWS_PER_SHARD = 400_000
 BYTES_PER_PARTITION = 1 << 30
 """So that a partition is quick to restore on another worker."""
 _LEAST_PARTITIONS, _MOST_PARTITIONS = 8, 1024
-_DISK_FACTOR = 3
-"""A merge writes its result before it drops its inputs, and RocksDB frees deleted pages some time later."""
+_DISK_FACTOR = 4
+"""A merge writes its result before it drops its inputs, and RocksDB lets half of its files be deleted pages."""
 
 
 class Measured(Struct):
