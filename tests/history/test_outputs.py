@@ -241,5 +241,13 @@ def test_an_erasure_takes_a_row_of_a_dimension_for_good_and_is_no_disagreement(f
     worker.stop()
 
     events = [word for name in ("clicks", "items") for word in ("--events", f"{name}=kafka:{fleet.topic(name)}")]
-    said = muntin("verify", fleet.file, *events, "--served-log", log, "--broker", fleet.broker)
-    assert "0 disagree" in said and "values are of erased entities" in said
+    verify = "verify", fleet.file, *events, "--served-log", log, "--broker", fleet.broker
+    said = muntin(*verify)
+    assert "0 disagree" in said and "2 values are of erased entities" in said
+
+    record, hour = json.loads(log.read_text().splitlines()[0]), 3600 * 10**6
+    before = record | {"served_at": record["served_at"] - hour // 60}
+    long_after = record | {"at": record["at"] + 48 * hour, "values": {"title": None, "again_1d": 5}}
+    for wrong, verdict in (before, "by feature: title 1, again_1d 1"), (long_after, "by feature: again_1d 1\n"):
+        log.write_text(json.dumps(wrong))
+        assert verdict in muntin(*verify, status=1)

@@ -16,7 +16,8 @@ from muntin.sizes import DEFAULT_MEMORY
 
 if TYPE_CHECKING:
     from muntin.planner import Plan
-    from muntin.serving.verify import Verdict
+    from muntin.planner.plan import Feature
+    from muntin.serving.verify import Disagreement, Verdict
 
 _SHOWN = 10
 
@@ -46,27 +47,36 @@ def verify(
     records = served.parse(record for log in served_log for record in _records(log, broker))
     pipeline = load(file)
     history = events_of(plan := build(pipeline), paths, broker)
-    verdict = verify.verify(pipeline, history, records, parse_duration(delay), memory)
+    verdict = verify.verify(pipeline, history, records, leeway := parse_duration(delay), memory)
     if broker and verdict.disagreements:
-        _excuse_erased(verdict, plan, broker)
+        _excuse_erased(verdict, plan, broker, leeway)
     print(wire.to_json(verdict).decode() if json else "\n".join(_report(verdict)))
     if verdict.disagreements:
         raise Exit(1)
 
 
-def _excuse_erased(verdict: "Verdict", plan: "Plan", broker: str) -> None:
-    """The history still has the events of the entities that the fleet has erased."""
+def _excuse_erased(verdict: "Verdict", plan: "Plan", broker: str, leeway: int) -> None:
+    """The history still has the events that the fleet has erased. `leeway` is for clocks that differ."""
+    from muntin.state.edges import reach
     from muntin.topics.history import erasures
 
     recorded = erasures.recorded(connect(broker), plan.name)
+
+    def erased(each: "Disagreement", feature: "Feature") -> bool:
+        """A timer that an erased event set might have emitted a row at any later time."""
+        spec, key = plan.states[feature.state], [each.row[column] for column in feature.keys]
+        since = each.at - reach(feature.measure.span)
+        return any(
+            erasure.until <= each.served_at + leeway
+            and (since <= erasure.until or plan.is_emitted(spec.id))
+            and erasure.names(spec, key)
+            for erasure in recorded
+        )
+
     kept = [
         each
         for each in verdict.disagreements
-        if not any(
-            erasure.names(plan.states[feature.state], [each.row[column] for column in feature.keys])
-            for feature in plan.request((each.feature,)).features
-            for erasure in recorded
-        )
+        if not any(erased(each, feature) for feature in plan.request((each.feature,)).features)
     ]
     verdict.erased, verdict.disagreements = len(verdict.disagreements) - len(kept), kept
 

@@ -109,6 +109,10 @@ class Plan:
         fed = {name: {it.state for it in steps_of(steps) if isinstance(it, Emit)} for name, steps in self.steps.items()}
         return {state: tuple(name for name in self.sources if state in fed[name]) for state in self.states}
 
+    def is_emitted(self, state: str) -> bool:
+        """Whether a state takes rows that users' logic makes."""
+        return any(self.sources[name].made_from for name in self.fed_by[state])
+
     def joins(self, source: str) -> tuple[str, ...]:
         """The dimensions that `flow` looks up for a source."""
         steps = steps_of(self.steps[self._known(source)])

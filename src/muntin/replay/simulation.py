@@ -81,7 +81,7 @@ def run(history: History, table: Table, memory: int, sweeper: Sweeper | None = N
 def all_batches(history: History, states: set[str], queries: Extent | None, shelf: Shelf) -> Iterator[Batches]:
     """The history's, and then those of users' logic, whose time runs on to the last query or event."""
     plan = history.plan
-    if any(plan.sources[name].made_from for state in states for name in plan.fed_by[state]):
+    if any(map(plan.is_emitted, states)):
         history.spool = Spool(plan, shelf, history.lookup)
     yield from history.batches(sources_of(plan, states))
     if history.spool and queries:

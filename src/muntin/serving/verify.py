@@ -26,6 +26,7 @@ class Disagreement:
     feature: str
     row: dict[str, Any]
     at: int
+    served_at: int
     served: Any
     simulated: Any
 
@@ -78,7 +79,7 @@ def verify(pipeline: Pipeline, events: Mapping[str, Any], log: Iterable[Served],
             elif _explained(served, hindsight.earlier(doubt, name)):
                 verdict.lagging += 1
             else:
-                verdict.disagreements.append(Disagreement(name, record.row, record.at, served, value))
+                verdict.disagreements.append(Disagreement(name, record.row, record.at, record.served_at, served, value))
     return verdict
 
 
