@@ -245,7 +245,7 @@ def test_an_erasure_takes_a_row_of_a_dimension_for_good_and_is_no_disagreement(f
     said = muntin(*verify)
     assert "0 disagree" in said and "2 values are of erased entities" in said
 
-    record, hour = json.loads(log.read_text().splitlines()[0]), 3600 * 10**6
+    record, hour = json.loads(log.read_text().splitlines()[0]), 1000 * HOUR
     before = record | {"served_at": record["served_at"] - hour // 60}
     long_after = record | {"at": record["at"] + 48 * hour, "values": {"title": None, "again_1d": 5}}
     for wrong, verdict in (before, "by feature: title 1, again_1d 1"), (long_after, "by feature: again_1d 1\n"):

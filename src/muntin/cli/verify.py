@@ -58,20 +58,17 @@ def verify(
 def _excuse_erased(verdict: "Verdict", plan: "Plan", broker: str, leeway: int) -> None:
     """The history still has the events that the fleet has erased. `leeway` is for clocks that differ."""
     from muntin.state.edges import reach
+    from muntin.state.items import FAR
     from muntin.topics.history import erasures
 
     recorded = erasures.recorded(connect(broker), plan.name)
 
     def erased(each: "Disagreement", feature: "Feature") -> bool:
-        """A timer that an erased event set might have emitted a row at any later time."""
+        """Whether the value was served after an erasure of its entity, from a window that reaches back to it."""
         spec, key = plan.states[feature.state], [each.row[column] for column in feature.keys]
-        since = each.at - reach(feature.measure.span)
-        return any(
-            erasure.until <= each.served_at + leeway
-            and (since <= erasure.until or plan.is_emitted(spec.id))
-            and erasure.names(spec, key)
-            for erasure in recorded
-        )
+        # A timer that an erased event set might have emitted a row at any later time.
+        since = -FAR if plan.is_emitted(spec.id) else each.at - reach(feature.measure.span)
+        return any(since <= it.until <= each.served_at + leeway and it.names(spec, key) for it in recorded)
 
     kept = [
         each

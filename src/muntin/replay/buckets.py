@@ -119,7 +119,7 @@ class Buckets:
         return np.append(times[:: len(times) // _TIMES_SAMPLED + 1], times.min())
 
     def _spill(self, state: str) -> None:
-        """One piece is written while the next fills, unless the two would not fit."""
+        """One piece is written while the next fills. The first is waited for, as it may take the whole budget."""
         self._wait()
         piece, first = self._held.pop(state), not self._spilled
         self._held_bytes -= piece.size
